@@ -1,13 +1,12 @@
 """What the trace of a loss shows about a user's model. Nothing here computes a loss."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from mlpjax.base.errors import InputError
@@ -15,6 +14,7 @@ from mlpjax.base.keys import is_raw_key
 from mlpjax.base.models import Rest, Slot, places, possible_weights, slots_of, split
 from mlpjax.base.programs import equations, holds_user_code, trace
 from mlpjax.base.trees import Tree, dtype_of, is_floating, is_key
+from mlpjax.problem.advancing import refuse_advancing, refuse_fixed_mask
 from mlpjax.problem.indices import refuse_past_the_end
 
 
@@ -54,9 +54,14 @@ def split_for(
             if is_read and not is_reached and any(reached):
                 slots[i] = Slot.ARRAY
     if training:
-        _refuse_updated_state(model, order, program.jaxpr)
+        inputs = list(zip(order, program.jaxpr.invars, strict=False))
+        trained = [variable for i, variable in inputs if slots[i] is Slot.WEIGHT]
+        kinds = list(places(model))
+        for i, variable in inputs:
+            if kinds[i] == "state" and is_floating(variable.aval):
+                refuse_advancing(_name(model, i), program.jaxpr, variable, trained)
         if Slot.NOISE not in slots and not problem.redraw_every:
-            _refuse_fixed_mask(program.jaxpr)
+            refuse_fixed_mask(program.jaxpr)
     return *split(model, slots), program
 
 
@@ -77,28 +82,6 @@ def question_start(problem: Any, model: Tree, many: bool = False) -> None:
             stacklevel=3,
         )
         return
-
-
-def _refuse_updated_state(model: Tree, order: list[int], jaxpr: Any) -> None:
-    kinds = list(places(model))
-    for place, i in enumerate(order):
-        is_statistic = kinds[i] == "state" and is_floating(jaxpr.invars[place].aval)
-        if is_statistic and _is_updated(jaxpr, place):
-            raise InputError(
-                f"The model updates {_name(model, i)}, but training changes only its weights, so "
-                "the trained model would be wrong in evaluation mode. Use LayerNorm in place of "
-                "BatchNorm, or keep the statistics fixed with use_running_average=True "
-                "(inference=True in Equinox)."
-            )
-
-
-def _refuse_fixed_mask(jaxpr: Any) -> None:
-    if any(equation.params.get("name") == "_bernoulli" for equation in equations(jaxpr)):
-        raise InputError(
-            "The model draws a dropout mask from a fixed key, so every step would get the same "
-            "mask. Put the key among the parameters, as in {'net': weights, 'key': key}, and "
-            "each step gets a new one; or give a mask that is to stay as an array."
-        )
 
 
 def _data_loss(weights: Tree, rest: Rest | None, problem: Any) -> jax.Array:
@@ -149,30 +132,6 @@ def _traced_leaves(slots: list) -> list[int]:
 def _needed(jaxpr: Any) -> list[bool]:
     """Which inputs the one output depends on."""
     return dce_jaxpr(jaxpr, [True])[1]
-
-
-def _is_updated(jaxpr: Any, place: int) -> bool:
-    """Whether a program takes a moving average of an input, or adds to it and drops the sum."""
-    pruned = dce_jaxpr(jaxpr, [True], instantiate=True)[0]
-    sums, used = (list(_sums(each, [each.invars[place]])) for each in (jaxpr, pruned))
-    return any(sums) or len(used) < len(sums)
-
-
-def _sums(jaxpr: Any, derived: list[Var]) -> Iterator[bool]:
-    """For each sum that has an array's shape and comes from it, whether it is one of products."""
-    shape, products = derived[0].aval.shape, list[Var]()  # type: ignore[attr-defined]
-    for equation in jaxpr.eqns:
-        name, operands = equation.primitive.name, equation.invars
-        products += equation.outvars if name == "mul" else []
-        if not any(operand in derived for operand in operands):
-            continue
-        derived += [result for result in equation.outvars if result.aval.shape == shape]
-        if name == "add" and equation.outvars[0] in derived:
-            yield all(operand in products for operand in operands)
-        for inner in jaxprs_in_params(equation.params):
-            pairs = zip(reversed(operands), reversed(inner.invars), strict=False)
-            if inside := [variable for operand, variable in pairs if operand in derived]:
-                yield from _sums(inner, inside)
 
 
 def _name(model: Tree, index: int) -> str:

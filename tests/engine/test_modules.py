@@ -306,6 +306,57 @@ def test_statistics_that_are_only_read_are_not_refused(mode):
     assert len(jax.tree.leaves(weights)) == 2
 
 
+def linen_spectral_norm():
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(1)(nn.SpectralNorm(nn.Dense(3))(x, update_stats=True))
+
+    return Net().init(KEY, X), lambda v, x: Net().apply(v, x, mutable=["batch_stats"])[0]
+
+
+def nnx_spectral_norm():
+    rngs = nnx.Rngs(0)
+    return nnx.SpectralNorm(nnx.Linear(2, 3, rngs=rngs), rngs=rngs), lambda m, x: m(x)[:, :1]
+
+
+def equinox_spectral_norm():
+    layer = eqx.nn.Linear(2, 3, key=KEY)
+    model = eqx.nn.make_with_state(eqx.nn.SpectralNorm)(layer, "weight", key=KEY)
+    return model, lambda both, x: jax.vmap(both[0], (0, None), (0, None))(x, both[1])[0][:, :1]
+
+
+@pytest.mark.parametrize("wrap", [lambda apply: apply, eqx.filter_jit], ids=["plain", "jit"])
+@pytest.mark.parametrize("make", [linen_spectral_norm, nnx_spectral_norm, equinox_spectral_norm])
+def test_a_power_iteration_that_would_not_advance_is_refused(make, wrap):
+    model, apply = make()
+    with pytest.raises(mj.InputError, match=r"jnp\.linalg\.norm"):
+        mj.train(mj.supervised(wrap(apply), X, Y), sgd(), model, 1)
+
+
+def test_fixed_statistics_beside_a_frozen_scale_are_not_refused():
+    norm = nn.BatchNorm(use_running_average=True)
+    model = norm.init(KEY, X)
+
+    def apply(variables, x):
+        params = variables["params"]
+        params = params | {"scale": jax.lax.stop_gradient(params["scale"])}
+        return norm.apply(variables | {"params": params}, x)[:, :1]
+
+    weights, _, _ = split_for(mj.supervised(apply, X, Y), model, training=True)
+    assert len(jax.tree.leaves(weights)) == 1
+
+
+def test_the_exact_spectral_norm_trains_as_in_plain_jax(x64):
+    def apply(kernel, x):
+        return jnp.tanh(x @ kernel / jnp.linalg.norm(kernel, 2))[:, :1]
+
+    start = X[:2].repeat(2, axis=1)[:, 1:] + np.eye(2, 3)
+    gradient = jax.grad(lambda kernel: jnp.mean((apply(kernel, X) - Y) ** 2))(start)
+    run = mj.train(mj.supervised(apply, X, Y), sgd(0.1), start, 1)
+    assert_allclose(run.params, start - 0.1 * gradient, rtol=1e-9)
+
+
 def dropped(key, x):
     return eqx.nn.Dropout(0.5)(x, key=key)
 
