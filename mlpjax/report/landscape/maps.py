@@ -1,4 +1,4 @@
-"""Figures of a landscape as a whole: its graph, its census and its basins."""
+"""Figures of a landscape as a whole: its graph, its census, its lowest loss and its basins."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
 from mlpjax.base.errors import InputError
-from mlpjax.landscape import OTHER_ENDS, Atlas, Basins, Census
+from mlpjax.landscape import OTHER_ENDS, Atlas, Basins, Census, GlobalProof
 from mlpjax.landscape.census.attraction import ESCAPING, UNSETTLED
 from mlpjax.report.style import VERDICT_COLOURS, literal, log_axis
 
@@ -96,6 +96,22 @@ def _stretch_low_losses(ax: Axes, losses: np.ndarray) -> None:
     ticks = [round(tick, places) for tick, places in zip(even, digits, strict=True)]
     ax.set_yticks(ticks, [f"{tick:.10g}" for tick in ticks])
     ax.set(ylim=scale[1](np.array([-0.05, 1.05]) * top), ylabel="loss (stretched near the lowest)")
+
+
+def plot_global_proof(ax: Axes, proof: GlobalProof) -> Axes:
+    """The bounds on the lowest loss, as they close in with the boxes examined."""
+    if proof.history is None:
+        raise InputError(f"There was no search to draw. {proof.reason}")
+    boxes = proof.history["boxes"].clip(min=1)
+    lower, upper = proof.history["lower"], proof.history["upper"]
+    ax.fill_between(boxes, lower, upper, step="post", color="#e6e6e6", linewidth=0)
+    ax.axhline(proof.loss, color="k", linestyle=":", label="the given weights", zorder=3)
+    ax.step(boxes, upper, where="post", color=VERDICT_COLOURS["saddle"], label="lowest found")
+    ax.step(boxes, lower, where="post", color=VERDICT_COLOURS["minimum"], label="proved bound")
+    ax.set(xlabel="boxes examined", ylabel="loss")
+    log_axis(ax, "x")
+    ax.legend()
+    return ax
 
 
 def plot_basin_map(ax: Axes, basins: Basins) -> Axes:
