@@ -92,14 +92,8 @@ def _on_weights(task: Task, seed: int, dtype: np.dtype) -> Task:
     def init(key: jax.Array) -> Any:
         return models.split(task.init(key), rest.constants)[0]
 
-    return Task(
-        task.problem.carrying(rest),
-        init,
-        metric,
-        validation and validation.carrying(rest),
-        task.name,
-        task.metric_name,
-    )
+    problem, held_out = task.problem.carrying(rest), validation and validation.carrying(rest)
+    return dataclasses.replace(task, problem=problem, init=init, metric=metric, validation=held_out)
 
 
 def require_seed(seed: int) -> None:

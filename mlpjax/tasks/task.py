@@ -9,6 +9,7 @@ import jax
 from mlpjax.base.errors import InputError
 from mlpjax.base.trees import Tree
 from mlpjax.problem import Problem
+from mlpjax.problem.base import require_problem
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,11 +34,7 @@ class Task:
     metric_name: str = "metric"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.problem, Problem):
-            raise InputError(
-                "A task needs a problem from supervised, least_squares or objective, "
-                f"not {self.problem!r:.60}."
-            )
+        require_problem(self.problem)
         if not callable(self.init):
             raise InputError("A task's init must be a function from a random key to one start.")
         if not (self.metric is None or callable(self.metric)):

@@ -211,7 +211,7 @@ def quadratic(surface: Surface, w: np.ndarray, eps: float = EPS) -> Quadratic:
 def balance(magnitudes: np.ndarray) -> np.ndarray:
     """The scales with which each row of a symmetric matrix sums to 1 (Sinkhorn and Knopp, 1967).
 
-    Unlike the square roots of the they also suit a saddle whose diagonal is zero.
+    Unlike the square roots of the diagonal, they also suit a saddle whose diagonal is zero.
     """
     scales, rows = np.ones(magnitudes.shape[:2]), np.arange(len(magnitudes))
     for _ in range(MOST_SWEEPS):

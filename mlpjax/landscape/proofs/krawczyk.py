@@ -24,13 +24,12 @@ from mlpjax.engine import Run
 from mlpjax.landscape.proofs.balls import as_balls, as_matrix, product
 from mlpjax.landscape.proofs.enclosures import BallLoss
 from mlpjax.landscape.proofs.statement import obstacle, statement_of
-from mlpjax.landscape.surface import Surface, as_vector, surface_of
+from mlpjax.landscape.surface import EPS, Surface, as_vector, surface_of
 from mlpjax.nets.mlp import check_layers
 from mlpjax.problem import Problem
 from mlpjax.problem.base import require_problem
 
 BITS = 96
-EPS = float(np.finfo(float).eps)
 LARGEST_RADIUS = 1e-6
 POLISH_STEPS = 5
 POLISH_REACH = 1e-2
