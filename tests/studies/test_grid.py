@@ -76,10 +76,52 @@ def test_a_row_is_what_train_and_diagnose_give():
 
 def test_options_may_differ_between_cells(populations):
     def make(limit):
-        return *bowl(1.0, 0.1), {"steps": limit}
+        return *bowl(1.0, 0.1), {"work": limit}
 
     assert mj.grid(make, runs=4, limit=[2, 5]).steps.tolist() == [2] * 4 + [5] * 4
     assert populations == [8]
+
+
+def test_a_history_does_not_depend_on_the_other_cells():
+    def make(limit):
+        return *bowl(1.0, 1e-3), {"steps": limit}
+
+    frame = mj.grid(make, runs=4, limit=[20, 500], describe=lambda run, _: {"all": run.history})
+    assert frame["all"][0]["step"].tolist() == list(range(21))
+
+
+def test_describe_gets_each_rows_run_and_verdict_fresh_or_from_disk(tmp_path, populations):
+    def make(height, rate):
+        return *bowl(height, rate), {"record": lambda state: {"w": state.params}}
+
+    def describe(run, verdict):
+        assert jnp.asarray(run.params).dtype == np.float64
+        return {"result": run, "curvature": verdict.eigenvalues[0]}
+
+    settings = {"runs": 4, "steps": 5, "height": [1.0, 2.0], "rate": [0.1], "checkpoint": tmp_path}
+    for _ in range(2):
+        frame = mj.grid(make, describe=describe, **settings)
+        assert list(frame) == ["height", "rate", *driver.COLUMNS, "result", "curvature"]
+        assert_allclose(frame.curvature, 2 * frame.height)
+        for row in frame.itertuples():
+            with jax.enable_x64(True):
+                start = np.asarray(draw(jax.random.fold_in(jax.random.key(0), row.run)))
+            path = 1 + np.outer((1 - 0.2 * row.height) ** np.arange(6), start - 1)
+            assert_allclose(row.result.history["w"], path)
+            assert_allclose(row.result.params, path[-1])
+    assert sum(populations) == 8
+
+
+def test_an_edit_to_record_is_trained_again(tmp_path):
+    def recorded(name, factor):
+        def make():
+            return *bowl(1.0, 0.1), {"record": lambda state: {name: factor * state.params}}
+
+        settings = {"runs": 4, "steps": 5, "checkpoint": tmp_path}
+        return mj.grid(make, describe=lambda run, _: {"w": run.history[name]}, **settings).w[0]
+
+    assert_allclose(recorded("w", 2), 2 * recorded("w", 1))
+    assert_allclose(recorded("renamed", 2), recorded("w", 2))
 
 
 def test_a_diverged_run_has_the_worst_metric_and_no_index():
@@ -106,7 +148,7 @@ def test_a_cell_that_fails_loses_no_other():
             raise FileNotFoundError("no such table")
         return *bowl(1.0, 0.1), {"steps": -1 if case == "negative" else 5}
 
-    with pytest.warns(UserWarning, match="2 of the grid's cells failed"):
+    with pytest.warns(UserWarning, match="2 of the grid's cells raised an error"):
         frame = mj.grid(make, runs=4, case=["missing", "fine", "negative"])
     assert frame.groupby("case").status.first().to_dict() == {
         "fine": "budget",
@@ -115,6 +157,65 @@ def test_a_cell_that_fails_loses_no_other():
     }
     assert frame.loss.notna().tolist() == [False] * 4 + [True] * 4 + [False] * 4
     assert "case='missing': FileNotFoundError: no such table" in frame.attrs["failures"]
+
+
+def test_a_loss_without_a_second_derivative_keeps_its_runs(tmp_path, populations):
+    @jax.custom_vjp
+    def loss(w):
+        return bowl_loss(w, 1.0)
+
+    def backward(w, slope):
+        like = jax.ShapeDtypeStruct(w.shape, w.dtype)
+        return (
+            slope * jax.pure_callback(lambda w: 2 * (w - 1), like, w, vmap_method="expand_dims"),
+        )
+
+    loss.defvjp(lambda w: (loss(w), w), backward)
+    task = mj.Task(mj.objective(loss), draw)
+    settings = {"runs": 2, "steps": 5, "rate": [0.1, 0.2], "checkpoint": tmp_path}
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="rate=0.2: .*no verdicts"):
+            frame = mj.grid(lambda rate: (task, mj.optim.sgd(rate)), **settings)
+        assert_allclose(frame.loss[2:], frame.loss[:2] * (0.6 / 0.8) ** 10)
+        assert frame.verdict.isna().all() and frame.morse_index.isna().all()
+    assert populations == [4]
+
+
+def test_a_verdict_that_fails_costs_no_other_cell_its_own(monkeypatch):
+    def diagnose(problem, runs, **options):
+        if "diverged" in runs.status:
+            raise np.linalg.LinAlgError
+        return mj.diagnose(problem, runs, **options)
+
+    monkeypatch.setattr(driver, "diagnose", diagnose)
+    with pytest.warns(UserWarning, match="1 of the grid's cells"):
+        frame = mj.grid(bowl, runs=4, steps=5, height=[1.0], rate=[0.5, 1e200])
+    assert frame.verdict.fillna("").tolist() == ["minimum"] * 4 + [""] * 4
+
+
+def test_a_loss_written_for_float32_gets_its_verdict():
+    task = mj.Task(mj.objective(lambda w: bowl_loss(w.astype("float32"), 1.0)), draw)
+    frame = mj.grid(lambda: (task, mj.optim.sgd(0.5), {"dtype": "float32"}), runs=2, steps=5)
+    assert set(frame.verdict) == {"minimum"}
+
+
+def test_a_mistake_in_a_metric_or_in_describe_keeps_the_runs():
+    def make():
+        task, method = bowl(1.0, 0.5)
+        return mj.Task(task.problem, draw, metric=lambda w: w), method
+
+    with pytest.warns(UserWarning, match="(?s)1 of the.*must give one number.*own column loss"):
+        frame = mj.grid(make, runs=4, steps=5, describe=lambda run, _: {"loss": 7})
+    assert_allclose(frame.loss, 0, atol=1e-20)
+    assert set(frame.verdict) == {"minimum"}
+    assert frame.metric.isna().all()
+
+
+@pytest.mark.parametrize(("progress", "shown"), [(None, True), (True, True), (False, False)])
+def test_bars_can_be_hidden(progress, shown, monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    mj.grid(bowl, runs=4, steps=5, progress=progress, height=[1.0], rate=[0.1])
+    assert ("verdicts" in capsys.readouterr().err) == shown
 
 
 @pytest.mark.parametrize("as_argument", [True, False])
@@ -211,6 +312,9 @@ def test_an_interrupted_grid_goes_on_within_a_population(tmp_path):
         (bowl, {"height": [None, "None"], "rate": [0.1]}, "height would look alike"),
         (bowl, {"loss": ["mse"]}, "own column loss"),
         (bowl, {"seed": [0, 1]}, "seed must be"),
+        (bowl, {"checkpoint": True}, "checkpoint must be"),
+        (bowl, {"describe": ["a", "b"]}, "describe must be"),
+        (bowl, {"progress": [0.5]}, "progress must be"),
         (lambda: bowl(1.0, 0.1)[0], {}, "must return"),
         (lambda: (*bowl(1.0, 0.1), {"epochs": 3}), {}, "not epochs"),
     ],

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.random import fold_in
 
 from mlpjax.base import programs
 from mlpjax.base.errors import InputError
@@ -18,7 +17,8 @@ from mlpjax.base.precision import computing_in, float_type
 from mlpjax.base.trees import Tree, is_key
 from mlpjax.engine import arguments
 from mlpjax.engine.checkpoints import digest
-from mlpjax.loop.job import as_validation
+from mlpjax.loop.history import columns_of
+from mlpjax.loop.job import as_validation, join_start
 from mlpjax.optim import Method, as_method
 from mlpjax.optim.optax_adapter import FromOptax
 from mlpjax.problem import on_weights
@@ -26,7 +26,9 @@ from mlpjax.tasks import Task
 
 LIMITS = ("steps", "target", "gradient_tolerance", "work")
 """The options that may differ between the runs of a population."""
-OPTIONS = (*LIMITS, "batch_size", "batches", "patience", "check_every", "dtype")
+SHARED = ("batch_size", "batches", "patience", "check_every", "record", "history_size", "dtype")
+HISTORY_SIZE = 32
+"""`train_many`'s default would depend on how many cells share a population."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,12 +59,15 @@ class Cell:
         types = [(x.shape, x.dtype) if is_array(x) else type(x) for x in leaves]
         constants = [as_constant(x) for x in jax.tree.leaves(self.starts) if not is_array(x)]
         options = [(name, name in LIMITS or value) for name, value in sorted(self.options.items())]
-        return structure, jax.tree.structure(self.method), *types, *constants, *options
+        # A population's longest run decides which steps all its histories keep.
+        longest = int(arguments.step_limits(self.options["steps"]).max())
+        return structure, jax.tree.structure(self.method), longest, *types, *constants, *options
 
     def digest(self) -> str:
         """A name for its data, settings and starts, and for the user's functions."""
         starts = [leaf for leaf in jax.tree.leaves(self.starts) if is_array(leaf)]
         options = {name: v if name in LIMITS else repr(v) for name, v in self.options.items()}
+        options["record"] = self._recorded()
         numbers = self.task.problem, self.validation, self.method, starts, self.keys
         return digest((numbers, options, self._version()))
 
@@ -85,6 +90,20 @@ class Cell:
         with computing_in(self.dtype):
             return programs.lasting(programs.version(_probe, *self._first_run(opaque_method)))
 
+    def _recorded(self) -> list[str]:
+        """The names that `record` gives, and what it computes."""
+        if (record := self.options.get("record")) is None:
+            return []
+        with computing_in(self.dtype):
+            problem, _, method, weights = self._first_run(with_method=True)
+            rest = on_weights(self.task.problem, pick(self.starts, 0), self.dtype)[2]
+
+            def columns(weights: Tree) -> dict:
+                return columns_of(record(join_start(method.init(problem, weights), rest)))
+
+            program, names = jax.make_jaxpr(columns, return_shape=True)(weights)
+            return [*names, programs.lasting(programs.digest_of(program))]
+
     def _first_run(self, with_method: bool) -> tuple:
         """The arguments of `_probe`."""
         problem, weights, rest = on_weights(self.task.problem, pick(self.starts, 0), self.dtype)
@@ -100,20 +119,20 @@ def _probe(problem: Any, validation: Any, method: Method | None, weights: Tree) 
     return problem.loss_and_gradient(weights), validation and validation.data_loss(weights), step
 
 
-def make_cell(make: Callable, values: dict[str, Any], runs: int, steps: int, seed: int) -> Cell:
-    """The cell for these values. Run k gets the same random keys in every cell."""
+def make_cell(make: Callable, values: dict, steps: int, for_init: list, keys: np.ndarray) -> Cell:
+    """The cell for these values. Each run has a key `for_init`, and one of `keys` for training."""
     made = make(**values)
     if not (isinstance(made, tuple) and len(made) in (2, 3) and isinstance(made[0], Task)):
         raise InputError(
             f"make must return (task, method) or (task, method, options), not {made!r:.60}."
         )
-    task, method, options = made if len(made) == 3 else (*made, {})
-    if unknown := set(options) - set(OPTIONS):
-        raise InputError(f"A cell's options are {', '.join(OPTIONS)}, and not {unknown.pop()}.")
-    options = {"steps": steps} | {name: v for name, v in options.items() if v is not None}
-    root, keys = jax.random.key(seed), arguments.run_keys(None, seed, runs)
+    task, method, options = made if len(made) == 3 and made[2] else (*made[:2], {})
+    if unknown := set(options) - set(known := LIMITS + SHARED):
+        raise InputError(f"A cell's options are {', '.join(known)}, and not {unknown.pop()}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    options = {"steps": steps, "history_size": HISTORY_SIZE} | given
     with computing_in(float_type(options.get("dtype", "float64"))):
-        starts = [arguments.as_population(task.init(fold_in(root, run))) for run in range(runs)]
+        starts = [arguments.as_population(task.init(key)) for key in for_init]
     cell = Cell(task, as_method(method), options, _joined(starts), keys)
     return dataclasses.replace(cell, name=cell.digest())
 
@@ -139,7 +158,6 @@ def as_one_job(cells: Sequence[Cell], **more: Any) -> dict[str, Any]:
         method=_joined(methods),
         many=_joined([cell.starts for cell in cells]),
         keys=np.concatenate([cell.keys for cell in cells]),
-        history_size=2,
     )
 
 
