@@ -13,6 +13,7 @@ tells. Below `--full`, the grid has 21 x 21 points instead of 101 x 101, and the
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from scipy.spatial.distance import pdist
 from scipy.stats import binomtest, fisher_exact
@@ -22,7 +23,6 @@ from mlpjax.report.notebook import VERDICT_COLOURS, Notebook, log_axis, run_expe
 
 ACTIVATION = mj.nets.Activation(lambda u: jax.nn.sigmoid(4 * u) + jax.nn.softplus(u), smooth=True)
 TWINS = 1e-6
-BIASES = {"without biases": False, "with biases": True}
 
 
 def rosenbrock(points: int) -> tuple[np.ndarray, np.ndarray]:
@@ -32,11 +32,11 @@ def rosenbrock(points: int) -> tuple[np.ndarray, np.ndarray]:
     return np.c_[a, b], (y - y.mean()) / y.std(ddof=1)
 
 
-def glorot_normal(net: mj.MLP, runs: int) -> list:
-    many = mj.init(jax.random.key(net.sizes[1]), net, "gaussian", runs)
+def glorot_normal(key: jax.Array, net: mj.MLP) -> list:
+    key = jax.random.fold_in(key, net.sizes[1])  # the tests pool the widths as independent runs
     return [
         layer | {"kernel": layer["kernel"] * (2 / sum(shape)) ** 0.5}
-        for layer, shape in zip(many, net.shapes, strict=True)
+        for layer, shape in zip(mj.init(key, net, "gaussian"), net.shapes, strict=True)
     ]
 
 
@@ -44,7 +44,7 @@ def progress(state: mj.optim.State) -> dict:
     return {"time": state.time, "largest": jnp.abs(state.params[1]["kernel"]).max()}
 
 
-def describe(run: mj.Run, verdict: mj.Verdict) -> dict[str, bool]:
+def describe(run: mj.Run, verdict: mj.Verdict) -> dict:
     """How a run ended. That it was still growing is read from its history, not from the verdict."""
     step, largest = run.history["step"], run.history["largest"]
     earlier = np.interp(0.75 * step[-1], step, largest)
@@ -52,18 +52,19 @@ def describe(run: mj.Run, verdict: mj.Verdict) -> dict[str, bool]:
         "twins": pdist(np.vstack(list(run.params[0].values())).T).min() < TWINS,
         "channel": any(escape.manner == "merging" for escape in verdict.escapes),
         "growing": run.status != "converged" and largest[-1] > 1.01 * earlier,
-        "unfinished": verdict.kind == "not_stationary",
+        "history": run.history,
     }
 
 
-def plot_shares(ax: Axes, widths: list[int], ends: dict, what: str) -> None:
+def plot_shares(ax: Axes, ends: pd.DataFrame, what: str) -> None:
     """The share of runs that ended so, with Wilson's 95% interval."""
-    for shift, (name, groups) in zip((-0.04, 0.04), ends.items(), strict=True):
-        tests = [binomtest(sum(end[what] for end in group), len(group)) for group in groups]
-        shares = np.array([test.statistic for test in tests])
-        errors = np.abs(np.transpose([t.proportion_ci(method="wilson") for t in tests]) - shares)
-        ax.errorbar(np.add(widths, shift), 100 * shares, 100 * errors, marker="o", label=name)
-    ax.set(xlabel="hidden units", ylabel="% of runs", xticks=widths)
+    for bias, name, shift in ((False, "without biases", -0.04), (True, "with biases", 0.04)):
+        by_width = ends[ends.bias == bias].groupby("width")[what]
+        tests = [binomtest(ended.sum(), len(ended)) for _, ended in by_width]
+        shares = by_width.mean()
+        errors = np.abs(np.transpose([t.proportion_ci(method="wilson") for t in tests]) - [shares])
+        ax.errorbar(shares.index + shift, 100 * shares, 100 * errors, marker="o", label=name)
+    ax.set(xlabel="hidden units", ylabel="% of runs", xticks=shares.index)
 
 
 def main(lab: Notebook) -> None:
@@ -72,42 +73,36 @@ def main(lab: Notebook) -> None:
     x, y = rosenbrock(points)
     on_lines, in_channels, paths = lab.panels(1, 3)
 
-    ends: dict[str, list] = {name: [] for name in BIASES}
-    for name, bias in BIASES.items():
-        for width in widths:
-            net = mj.MLP([2, width, 1], ACTIVATION, bias=bias)
-            problem, flow = mj.supervised(net, x, y), mj.optim.gradient_flow(1e-2)
-            runs = mj.train_many(problem, flow, glorot_normal(net, count), steps, record=progress)
-            verdicts = mj.diagnose(problem, runs)
-            ends[name].append([describe(*pair) for pair in zip(runs, verdicts, strict=True)])
+    def make(bias: bool, width: int) -> tuple:
+        net = mj.MLP([2, width, 1], ACTIVATION, bias=bias)
+        task = mj.Task(mj.supervised(net, x, y), lambda key: glorot_normal(key, net))
+        return task, mj.optim.gradient_flow(1e-2), {"record": progress}
 
-    # The paths are those of the last nets: the widest, with biases.
-    for run, verdict in zip(runs[:40], verdicts, strict=False):
-        line = {"color": VERDICT_COLOURS[verdict.kind], "linewidth": 0.8, "label": verdict.kind}
-        paths.plot(run.history["time"][1:], run.history["largest"][1:], **line)
+    ends = mj.grid(
+        make, runs=count, steps=steps, describe=describe, bias=[False, True], width=widths
+    )
+
+    for end in ends[ends.bias & (ends.width == widths[-1])][:40].itertuples():
+        line = {"color": VERDICT_COLOURS[end.verdict], "linewidth": 0.8, "label": end.verdict}
+        paths.plot(end.history["time"][1:], end.history["largest"][1:], **line)
     lines = dict(zip(*reversed(paths.get_legend_handles_labels()), strict=True))
     paths.legend(lines.values(), lines)
-    paths.set(title=f"{width} units, with biases", xlabel="time of the flow", xscale="log")
+    paths.set(title=f"{widths[-1]} units, with biases", xlabel="time of the flow", xscale="log")
     paths.set(ylabel="largest outgoing weight")
     log_axis(paths, "y")
-    plot_shares(on_lines, widths, ends, "twins")
-    plot_shares(in_channels, widths, ends, "channel")
+    plot_shares(on_lines, ends, "twins")
+    plot_shares(in_channels, ends, "channel")
     on_lines.set(title="On a line of twins")
     in_channels.set(title="In a channel to infinity")
     in_channels.legend()
 
-    def counts(*traits: str) -> list[int]:
-        """The runs with all these traits, without biases and with them."""
-        return [
-            sum(all(end[trait] for trait in traits) for group in groups for end in group)
-            for groups in ends.values()
-        ]
-
-    total, twins, channel = count * len(widths), counts("twins"), counts("channel")
-    growing, unfinished = sum(counts("channel", "growing")), sum(counts("unfinished"))
+    total, by_bias = count * len(widths), ends.groupby("bias")
+    twins, channel = by_bias.twins.sum().tolist(), by_bias.channel.sum().tolist()
+    growing, unfinished = sum(ends.channel & ends.growing), sum(ends.verdict == "not_stationary")
     low, high = binomtest(twins[0], total).proportion_ci(method="wilson")
     chance = fisher_exact([twins, [total - n for n in twins]], alternative="greater").pvalue
-    lab.keep(runs=total, twins=twins, channel=channel, growing=growing, ends=ends)
+    lab.keep(runs=total, twins=twins, channel=channel, growing=growing)
+    lab.keep(ends=ends.drop(columns="history").to_dict("list"))
     otherwise = False if lab.scale == "full" else None
     lab.finding(
         "Without biases, 10 to 30% of runs end on a line of twin units.",
