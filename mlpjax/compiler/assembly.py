@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class Assembly:
     Attributes:
         entry: the lines that come before all others, so that what they define is seen everywhere.
         spans: for each loop that has ended, its first line and its last.
+        depth: how many loops are open.
     """
 
     def __init__(self, lanes: int) -> None:
@@ -43,6 +45,7 @@ class Assembly:
         self.lines: list[str] = ["start:"]
         self.declarations: set[str] = set()
         self.spans: list[tuple[int, int]] = []
+        self.depth = 0
         self._numbers, self._block = itertools.count(), "start"
         self._known: collections.ChainMap[str, Scalar] = collections.ChainMap()
         self._loaded: dict[str, Scalar] = {}
@@ -90,6 +93,16 @@ class Assembly:
         """An instruction with a side effect and no result."""
         self.lines.append(instruction)
         self._loaded.clear()
+
+    def interleave(self, first: int) -> None:
+        """Put the lines from `first` on in order of their depth, so that long chains overlap."""
+        lines, depths = self.lines[first:], dict[str, int]()
+        if not all(line.startswith("%") for line in lines):
+            return
+        for line in lines:
+            result, *operands = re.findall(r"%\w+", line)
+            depths[result] = 1 + max((depths.get(name, 0) for name in operands), default=0)
+        self.lines[first:] = sorted(lines, key=lambda line: depths[line.partition(" ")[0]])
 
     def call(self, function: str, result: str, *operands: str) -> str:
         """The text of a call to one of LLVM's intrinsics. Each operand comes with its type."""
@@ -201,8 +214,10 @@ class Assembly:
         top, end, first = self.name("b"), self.name("b"), len(self.lines)
         self.do(f"br label %{top}")
         self.label(top)
+        self.depth += 1
         with self._scope():
             yield top, end
+        self.depth -= 1
         self.label(end)
         self.spans.append((first, len(self.lines)))
 

@@ -121,8 +121,8 @@ _TANH_DENOMINATOR = (1.0, 4.6710816e-1, 2.5860896e-2, 3.2784132e-4, 7.7324222e-7
 
 def tanh(x: Array) -> Array:
     if x.dtype == np.float32:
-        x = _clamped(x, 10.0)
-        z = x * x
+        # Positive floats are in the order of their bits, which are cheaper to compare.
+        z = _float(jnp.minimum(_bits(x * x), _bits(jnp.full_like(x, 100))))
         return _clamped(x * horner(_TANH_NUMERATOR, z) / horner(_TANH_DENOMINATOR, z), 1.0)
     a = _at_most(abs(x), 20.0)
     n = _round(a * float(2 / LN2))

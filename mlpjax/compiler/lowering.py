@@ -25,6 +25,8 @@ from mlpjax.compiler.teams import Team
 Values = dict[Var, Array]
 ON_ELEMENTS = ELEMENTARY | {"threefry": threefry}
 """Elementwise primitives that are written in JAX, for a single element."""
+MOST_REPEATED = 10
+"""Up to this many instructions, computing an element again is cheaper than storing it."""
 
 
 class Lowering:
@@ -46,8 +48,11 @@ class Lowering:
     def run(self, block: Block, given: Values, owned: Collection[Buffer] = ()) -> list[Array]:
         """A block's results. It may overwrite the `owned` buffers, and those that it makes."""
         start, uses = len(self.code.lines), collections.Counter(block.results)
+        read_whole = set(block.results)
         for op in block.ops:
             uses.update((*op.inputs, *op.captured))
+            if op.name not in scalars.ELEMENTWISE:
+                read_whole.update((*op.inputs, *op.captured))
         values = {
             var: self._known(var) for var in uses if var.value is not None and var not in given
         }
@@ -55,7 +60,8 @@ class Lowering:
         def bind(var: Var, array: Array) -> None:
             # What is read once stays a formula, and so becomes part of its reader's loop nest.
             if uses[var]:
-                values[var] = self.nests.stored(array) if uses[var] > 1 or var.size == 1 else array
+                stays = uses[var] == 1 or (var not in read_whole and _is_cheap(array, uses[var]))
+                values[var] = array if stays and var.size != 1 else self.nests.stored(array)
 
         def writable(var: Var, varying: bool) -> Array:
             buffer = arrays.whole_buffer(values[var])
@@ -220,6 +226,11 @@ class Lowering:
                 buffer = next(buffer for buffer in waiting if sources[buffer] & waiting.keys())
                 target, result = waiting[buffer]
                 waiting[buffer], sources[buffer] = (target, self.nests.copy(result)), set()
+
+
+def _is_cheap(array: Array, readers: int) -> bool:
+    repeated = (readers - 1) * arrays.cost(array.formula)
+    return repeated <= MOST_REPEATED and not arrays.has_reduce(array.formula)
 
 
 def _buffers(carry: list[Array]) -> list[Buffer]:

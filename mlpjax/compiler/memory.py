@@ -64,6 +64,7 @@ class Buffer:
     first: int = 0
     last: int = 0
     offset: int = 0
+    in_registers: bool = False
 
 
 class Memory:
@@ -90,6 +91,7 @@ class Memory:
         room = self.register_bytes + self.bytes(buffer) <= REGISTER_BYTES
         if size <= self.register_elements and room and not visible:
             self.register_bytes += self.bytes(buffer)
+            buffer.in_registers = True
             element = code.type(_stored(dtype), varying)
             code.entry.append(f"{buffer.pointer} = alloca [{size} x {element}]")
             return buffer
@@ -153,8 +155,11 @@ class Memory:
         # If LLVM 22 sees that only one lane changes, it forgets that an integer was narrowed, and
         # writes beyond the element. It does not look into a volatile store, or a hidden mask.
         at_risk = index.lane != 0 and dtype.kind != "f" and dtype.itemsize < 8
+        # It also turns a choice between the old and a new vector into a masked store, which takes
+        # AMD's processors ten times as long. A buffer in registers needs no store at all.
+        volatile = at_risk or (form == "vector" and not buffer.in_registers)
         if form in ("scalar", "vector"):
-            code.do(f"store {'volatile ' * at_risk}{operand}, {pointer}, align {dtype.itemsize}")
+            code.do(f"store {'volatile ' * volatile}{operand}, {pointer}, align {dtype.itemsize}")
         else:
             if mask and form == "masked" and at_risk:
                 mask = code.hidden(code.widen(mask))

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from mlpjax.compiler import arrays, scalars
@@ -25,6 +25,8 @@ LONGEST_TILE = 320
 """The most instructions in a tile of sums. More would mainly take longer to compile."""
 SUMS_IN_FLIGHT = 8
 """A processor needs about this many independent sums to keep its multipliers busy."""
+MOST_NEIGHBOURS = 5
+"""Inside a loop, up to this many elements are computed side by side to hide their latency."""
 SHORTEST_SPREAD = 6
 """A shorter axis leaves too many lanes idle to pay for their masks."""
 
@@ -40,6 +42,14 @@ class Tile(NamedTuple):
     def is_spread(self) -> bool:
         """Whether the lanes hold different elements."""
         return any(index.lane for index in self.corner)
+
+    def slices(self) -> Iterator[tuple[list[int], "Tile"]]:
+        """The tile cut across its longest side, with the places of each slice's points."""
+        steps = max(zip(*self.points, strict=True), key=lambda axis: len(set(axis)))
+        for step in dict.fromkeys(steps):
+            places = [k for k, own in enumerate(steps) if own == step]
+            points, masks = [self.points[k] for k in places], [self.masks[k] for k in places]
+            yield places, Tile(self.corner, points, masks)
 
 
 class Nests:
@@ -86,16 +96,23 @@ class Nests:
             most = max(1, min(self.sums, LONGEST_TILE // arrays.cost(array.formula)))
             sizes = _tile_sizes(lengths, tuple(tuple(map(bool, s)) for s in moves), most)
         else:
-            count = math.prod(lengths)
-            short = count * arrays.cost(array.formula) <= self.unrolled
-            sizes = (
-                lengths if short and count <= self.memory.register_elements else (1,) * len(lengths)
-            )
+            sizes = self._unrolling(lengths, arrays.cost(array.formula))
 
         def write_tile(tile: Tile) -> None:
             self.put(target, tile, self.evaluate(array.formula, tile))
 
         self._each_tile(Tile(), array.shape, sizes, spread, write_tile)
+
+    def _unrolling(self, lengths: tuple[int, ...], cost: int) -> tuple[int, ...]:
+        """The tile for elements without sums: all of a short array, or else a few neighbours."""
+        count = math.prod(lengths)
+        if count * cost <= self.unrolled and count <= self.memory.register_elements:
+            return lengths
+        is_hot = self.code.depth > 0 and self.code.lanes > 1
+        choices = range(1, min(MOST_NEIGHBOURS, LONGEST_TILE // cost) + 1) if is_hot else ()
+        *outer, last = lengths or (1,)
+        best = max(choices, key=lambda size: min(size, last) - last % min(size, last), default=1)
+        return (*[1] * len(outer), best)[: len(lengths)]
 
     def write_symmetric(self, target: Array, array: Array) -> None:
         """Compute the tiles on and below a symmetric matrix's diagonal, and mirror them."""
@@ -127,8 +144,15 @@ class Nests:
         if isinstance(formula, Scalar):
             return [formula] * len(tile.points)
         if isinstance(formula, Map):
-            operands = [self.evaluate(operand, tile) for operand in formula.operands]
-            return [formula.function(self.code, *each) for each in zip(*operands, strict=True)]
+            # Sums come first, or whatever was loaded before would take their registers.
+            in_turn = sorted(formula.operands, key=arrays.has_reduce, reverse=True)
+            found = {id(operand): self.evaluate(operand, tile) for operand in in_turn}
+            operands = [found[id(operand)] for operand in formula.operands]
+            first = len(self.code.lines)
+            values = [formula.function(self.code, *each) for each in zip(*operands, strict=True)]
+            if formula.cost > 1 and len(values) > 1:
+                self.code.interleave(first)
+            return values
         if isinstance(formula, Reduce):
             return self._reduce(formula, tile)
         places = self._places(formula, tile)
@@ -150,14 +174,17 @@ class Nests:
         last = len(tile.corner) + len(formula.over) - 1
         spread = not tile.is_spread and self._suits_lanes(operand, formula.over, last)
         wide = spread or tile.is_spread or arrays.is_varying(operand)
-        lengths = self._in_vectors(formula.over, spread)
+        lengths, is_nested = self._in_vectors(formula.over, spread), arrays.has_reduce(operand)
 
         def include(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
             inner = self._extended(tile, steps, [(0,) * len(steps)], formula.over, spread)
-            terms = self.evaluate(operand, inner)
-            if spread and (mask := inner.masks[0]):
-                terms = [scalars.where(code, mask, term, formula.identity) for term in terms]
-            return [formula.combine(code, *pair) for pair in zip(totals, terms, strict=True)]
+            totals = totals.copy()
+            for places, part in [(range(len(totals)), inner)] if is_nested else inner.slices():
+                for k, term in zip(places, self.evaluate(operand, part), strict=True):
+                    if spread and (mask := inner.masks[0]):
+                        term = scalars.where(code, mask, term, formula.identity)
+                    totals[k] = formula.combine(code, totals[k], term)
+            return totals
 
         def loops(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
             if len(steps) == len(lengths):

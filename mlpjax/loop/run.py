@@ -126,7 +126,7 @@ def observe(job: Job, loop: LoopState, entry: Entry, clock: Array) -> LoopState:
     stepped = loop.moved if job.batch_size is None else ~(loop.steps == 0)
     stepped &= job.batches != "independent"  # such draws may cancel once, and not the next time
     at_rest = stepped & stopping.is_at_rest(loop, entry, length, accepted=True)
-    at_rest &= ~stopping.small_weights_grow(loop.checked_params, loop.state.params)
+    at_rest = stopping.unless_escaping(at_rest, loop.checked_params, loop.state.params)
     loop = stopping.check(job.rules, loop, entry, at_rest, due)
     return replace(loop, checked_params=select(due, loop.state.params, loop.checked_params))
 
@@ -251,7 +251,7 @@ def converged_or_stalled(job: Job, loop: LoopState) -> Array:
 def _is_last(loop: LoopState, entry: Entry, after: State, info: Info) -> Array:
     """Whether a step has left the run at rest, with nothing else for the method to try."""
     at_rest = stopping.is_at_rest(loop, entry, info.step_norm, info.accepted)
-    at_rest &= ~stopping.small_weights_grow(loop.state.params, after.params)
+    at_rest = stopping.unless_escaping(at_rest, loop.state.params, after.params)
     return (at_rest | info.done) & jnp.logical_not(info.pending)
 
 

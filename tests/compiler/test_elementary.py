@@ -147,7 +147,7 @@ def primitives(jaxpr):
 def test_only_arithmetic_is_used(dtype):
     allowed = {
         *("add", "sub", "mul", "div", "neg", "abs", "sqrt", "round", "select_n"),
-        *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not"),
+        *("eq", "ne", "lt", "le", "gt", "ge", "min", "and", "or", "xor", "not"),
         *("shift_left", "shift_right_logical", "shift_right_arithmetic"),
         *("bitcast_convert_type", "convert_element_type"),
         *("jit", "cond", "custom_vmap_call", "reduce_or"),
