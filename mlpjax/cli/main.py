@@ -1,6 +1,7 @@
 """The `mlpjax` command. Nothing heavy is imported until a command runs."""
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -21,6 +22,8 @@ from mlpjax.cli.predict import export, predict
 from mlpjax.cli.report import report
 
 CACHE_BYTES = 500_000_000
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""Tracing makes millions of objects. At Python's usual 700, collecting them takes seconds."""
 DAMAGED_ENTRY = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
 CLUSTER = {
     "coordinator": option(str, "HOST:PORT", "Share a study with other processes."),
@@ -53,6 +56,7 @@ def _prepare(context: typer.Context, **cluster: Any) -> None:
 def main() -> None:
     """Run a command. A user's mistake gives one sentence and exit status 2."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 75% of each GPU
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     _keep_compilations()
     try:
         app()

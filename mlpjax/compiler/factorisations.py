@@ -14,6 +14,8 @@ from mlpjax.compiler.elements import Unsupported
 
 PANEL, MOST_PANELS = 16, 8
 """Rows are factorised in panels of at least this many. Each panel has code of its own."""
+STRIP = 4
+"""With a run in each lane, this many numbers of a row stay in registers through a sweep."""
 MOST_SWEEPS = 30
 """An eigenvalue takes two or three. This only ensures that the search for it ends."""
 
@@ -146,10 +148,9 @@ def _reflected(rows: Array, normal: Array, tau: Array) -> Array:
     return rows - (tau * (rows @ normal))[:, None] * normal
 
 
-def _basis(mirrors: tuple[Array, Array], count: int) -> Array:
-    """The first columns of a product of mirrors, as rows."""
-    identity = jnp.eye(count, mirrors[0].shape[1], dtype=mirrors[0].dtype)
-    return lax.scan(lambda q, m: (_reflected(q, *m), None), identity, mirrors, reverse=True)[0]
+def _all_reflected(rows: Array, mirrors: tuple[Array, Array]) -> Array:
+    """Rows after every mirror, the last one first."""
+    return lax.scan(lambda q, m: (_reflected(q, *m), None), rows, mirrors, reverse=True)[0]
 
 
 @_batched(100)
@@ -164,11 +165,11 @@ def qr(a: Array, pivoting: bool, full_matrices: bool, **_: Any) -> tuple[Array, 
 
     r, mirrors = lax.scan(clear_column, a.T, jnp.arange(min(a.shape)))
     kept = len(a) if full_matrices else min(a.shape)
-    return _basis(mirrors, kept).T, jnp.triu(r.T[:kept])
+    return _all_reflected(jnp.eye(kept, len(a), dtype=a.dtype), mirrors).T, jnp.triu(r.T[:kept])
 
 
 @_batched(100)
-def eigh(a: Array, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array, Array]:
+def eigh(a: Array, lower: bool, subset_by_index: Any, in_lanes: bool, **_: Any) -> tuple[Array, Array]:
     """Eigenvectors and rising eigenvalues: reflections to three diagonals, then the QL method."""
     n, rows = len(a), jnp.arange(len(a))
     if subset_by_index not in (None, (0, n)):
@@ -176,6 +177,20 @@ def eigh(a: Array, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array, 
     a = jnp.where((rows[:, None] >= rows) == lower, a, a.T)
     largest = jnp.max(abs(a))
     scale = _power_of_two(largest)  # so that no square overflows, and dividing is exact
+    diagonal, beside, vectors = _three_diagonals(a / scale)
+    strips = -(-n // STRIP) if in_lanes else 1
+    vectors = jnp.pad(vectors, ((0, 0), (0, -n % strips))).reshape(n, strips, -1)
+    # The reflections leave the small numbers at the end, and QL does best if they come first.
+    state = diagonal[::-1], jnp.pad(beside[::-1], (0, 1)), vectors[::-1]
+    values, _, vectors = lax.fori_loop(0, n - 1, _find_eigenvalue, state)
+    values, order = lax.sort_key_val(values * scale, rows)
+    vectors = vectors.reshape(n, -1)[order, :n] + 0.0  # a waiting lane's −0 may have become 0
+    vectors, finite = with_fixed_signs(vectors.T), jnp.isfinite(largest)
+    return jnp.where(finite, vectors, jnp.nan), jnp.where(finite, values, jnp.nan)
+
+
+def _three_diagonals(a: Array) -> tuple[Array, Array, Array]:
+    """The diagonal of QAQᵀ, the numbers beside it, and Q."""
 
     def clear_column(a: Array, k: Array) -> tuple[Array, tuple]:
         normal, tau = _mirror(_row(a, k), k + 1)
@@ -183,14 +198,17 @@ def eigh(a: Array, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array, 
         w -= tau / 2 * (w @ normal) * normal
         return a - normal[:, None] * w - w[:, None] * normal, (normal, tau)
 
-    a, mirrors = lax.scan(clear_column, a / scale, rows[:-2])
-    # The reflections leave the small numbers at the end, and QL does best if they come first.
-    beside = jnp.pad(jnp.diagonal(a, 1)[::-1], (0, 1))
-    state = jnp.diagonal(a)[::-1], beside, _basis(mirrors, n)[::-1]
-    values, _, vectors = lax.fori_loop(0, n - 1, _find_eigenvalue, state)
-    values, order = lax.sort_key_val(values * scale, rows)
-    vectors, finite = with_fixed_signs(vectors[order].T), jnp.isfinite(largest)
-    return jnp.where(finite, vectors, jnp.nan), jnp.where(finite, values, jnp.nan)
+    n, q = len(a), jnp.eye(len(a), dtype=a.dtype)
+    cleared = n // 3 if n > 3 * PANEL else max(n - 2, 0)
+    a, mirrors = lax.scan(clear_column, a, jnp.arange(cleared))
+    diagonal, beside = jnp.diagonal(a), jnp.diagonal(a, 1)
+    if cleared < n - 2:  # the later reflections touch only a corner, which is cheaper on its own
+        inner = _three_diagonals(a[cleared:, cleared:])
+        diagonal, beside, q = (
+            lax.dynamic_update_slice(whole, part, (cleared,) * whole.ndim)
+            for whole, part in zip((diagonal, beside, q), inner, strict=True)
+        )
+    return diagonal, beside, _all_reflected(q, mirrors)
 
 
 def _power_of_two(x: Array) -> Array:
@@ -228,7 +246,7 @@ def _ql_sweep(d: Array, e: Array, vectors: Array, first: Array, last: Array) -> 
     shift = _row(d, first) - _row(e, first) / (theta + root)
 
     def rotate(turn: Array, carry: tuple) -> tuple:
-        (d, e, vectors), (s, c, p, g) = carry
+        (d, e, sines, cosines), (s, c, p, g) = carry
         i = len(d) - 2 - turn
         f, b = s * _row(e, i), c * _row(e, i)
         square = f * f + g * g
@@ -236,18 +254,39 @@ def _ql_sweep(d: Array, e: Array, vectors: Array, first: Array, last: Array) -> 
         s, c = select(square > info.tiny / info.eps, (f / r, g / r), (0, 1))
         g = _row(d, i + 1) - p
         t = (_row(d, i) - g) * s + 2 * c * b
-        upper, lower = _row(vectors, i), _row(vectors, i + 1)
-        new = g + s * t, r, c * upper - s * lower, s * upper + c * lower, (s, c, s * t, c * t - b)
-        old = _row(d, i + 1), _row(e, i + 1), upper, lower, carry[1]
-        d_below, e_below, upper, lower, chase = select(i < last, new, old)
-        vectors = _with_row(_with_row(vectors, i, upper), i + 1, lower)
-        return (_with_row(d, i + 1, d_below), _with_row(e, i + 1, e_below), vectors), chase
+        new = g + s * t, r, s, c, (s, c, s * t, c * t - b)
+        old = _row(d, i + 1), _row(e, i + 1), 0, 1, carry[1]
+        d_below, e_below, s, c, chase = select(i < last, new, old)
+        d, e = _with_row(d, i + 1, d_below), _with_row(e, i + 1, e_below)
+        return (d, e, _with_row(sines, i, s), _with_row(cosines, i, c)), chase
 
-    one = jnp.ones_like(shift)
-    start = (d, e, vectors), (one, one, 0 * one, _row(d, last) - shift)
-    (d, e, vectors), (_, _, p, g) = lax.fori_loop(0, len(d) - 1 - first, rotate, start)
+    one, blank = jnp.ones_like(shift), jnp.zeros_like(d)
+    start = (d, e, blank, blank), (one, one, 0 * one, _row(d, last) - shift)
+    (d, e, sines, cosines), (_, _, p, g) = lax.fori_loop(0, len(d) - 1 - first, rotate, start)
     e = jnp.where(rows == last, 0, _with_row(e, first, g))
-    return _with_row(d, first, _row(d, first) - p), e, vectors
+    return _with_row(d, first, _row(d, first) - p), e, _rotated(vectors, sines, cosines, first)
+
+
+def _rotated(vectors: Array, sines: Array, cosines: Array, first: Array) -> Array:
+    """Each row turned with the one below it, from the end up to `first`. Rows are cut in strips."""
+    n, strips, width = vectors.shape
+
+    def rotate_strip(strip: Array, vectors: Array) -> Array:
+        def read(vectors: Array, i: Any) -> Array:
+            return lax.dynamic_slice(vectors, (i, strip, 0), (1, 1, width), allow_negative_indices=False)
+
+        def write(vectors: Array, i: Array, part: Array) -> Array:
+            return lax.dynamic_update_slice(vectors, part, (i, strip, 0), allow_negative_indices=False)
+
+        def rotate(turn: Array, carry: tuple) -> tuple:
+            (vectors, lower), i = carry, n - 2 - turn
+            upper, s, c = read(vectors, i), _row(sines, i), _row(cosines, i)
+            return write(vectors, i + 1, s * upper + c * lower), c * upper - s * lower
+
+        vectors, top = lax.fori_loop(0, n - 1 - first, rotate, (vectors, read(vectors, n - 1)))
+        return write(vectors, first, top)
+
+    return lax.fori_loop(0, strips, rotate_strip, vectors)
 
 
 def with_fixed_signs(vectors: Array) -> Array:

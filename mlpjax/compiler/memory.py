@@ -157,7 +157,7 @@ class Memory:
         at_risk = index.lane != 0 and dtype.kind != "f" and dtype.itemsize < 8
         # It also turns a choice between the old and a new vector into a masked store, which takes
         # AMD's processors ten times as long. A buffer in registers needs no store at all.
-        volatile = at_risk or (form == "vector" and not buffer.in_registers)
+        volatile = at_risk or (form == "vector" and (bool(index.terms) or not buffer.in_registers))
         if form in ("scalar", "vector"):
             code.do(f"store {'volatile ' * volatile}{operand}, {pointer}, align {dtype.itemsize}")
         else:

@@ -150,6 +150,8 @@ class _Flattener:
             return self.inline(params["jaxprs"].solve, operands)
         if name in ("while", "scan", "cond"):
             return getattr(self, f"_{name}")(inputs, types, **params)
+        if name == "eigh":
+            params = params | {"in_lanes": any(var.varying for var in self.open[0].params)}
         if defined := definition_of(name, params, [(var.shape, var.dtype) for var in inputs]):
             return self.inline(defined, inputs)
         return self.add(name, inputs, types, params)

@@ -57,6 +57,7 @@ def _shuffle(key: Array, index: Array, count: int) -> Array:
     Each round pairs up the indices around a random pivot, and a coin decides if a pair swaps.
     """
     keys = _hash(key + jnp.arange(ROUNDS, dtype=jnp.uint32) * GOLDEN)
+    pivots = jax.lax.rem(keys, np.uint32(count))  # `%` hides from LLVM that this is a constant
 
     def swap_or_not(index: Array, drawn: tuple[Array, Array]) -> tuple[Array, None]:
         round_key, pivot = drawn
@@ -65,7 +66,7 @@ def _shuffle(key: Array, index: Array, count: int) -> Array:
         return jnp.where(coin == 1, partner, index), None
 
     # If it were fully unrolled, XLA would fuse this into the gather of rows, and not vectorise it.
-    return jax.lax.scan(swap_or_not, index, (keys, keys % count), unroll=ROUNDS // 2)[0]
+    return jax.lax.scan(swap_or_not, index, (keys, pivots), unroll=ROUNDS // 2)[0]
 
 
 def _hash(x: Array) -> Array:
