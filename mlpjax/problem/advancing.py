@@ -1,5 +1,6 @@
 """Training changes only weights. A model whose other state would have to advance is refused."""
 
+import enum
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +10,19 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from mlpjax.base.errors import InputError
 from mlpjax.base.programs import equations
 
-STATE, WEIGHTS, STOPPED_WEIGHTS = "the state", "weights", "weights, through stop_gradient"
-"""What a value in a trace may come from."""
+
+class Source(enum.Enum):
+    """What a value in a trace may come from."""
+
+    STATE = enum.auto()
+    WEIGHTS = enum.auto()
+    STOPPED_WEIGHTS = enum.auto()  # through `stop_gradient`
+    PRODUCT = enum.auto()  # of a matrix of weights with the state
+    OTHER_INPUT = enum.auto()  # such as the data
 
 
-def refuse_advancing(name: str, jaxpr: Any, state: Var, weights: list[Var]) -> None:
-    """Refuse a loss that computes the next value of `state`, which is one of its inputs."""
+def refuse_running_statistic(name: str, jaxpr: Any, state: Var) -> None:
+    """Refuse a loss that adds to `state`, which is one of its inputs."""
     if _is_updated(jaxpr, state):
         raise InputError(
             f"The model updates {name}, but training changes only its weights, so "
@@ -22,10 +30,16 @@ def refuse_advancing(name: str, jaxpr: Any, state: Var, weights: list[Var]) -> N
             "BatchNorm, or keep the statistics fixed with use_running_average=True "
             "(inference=True in Equinox)."
         )
-    sources = {state: {STATE}} | {variable: {WEIGHTS} for variable in weights}
+
+
+def refuse_power_iteration(name: str, jaxpr: Any, state: Var, weights: list[Var]) -> None:
+    """Refuse a loss that multiplies `state` by weights to get its next value, with no gradient."""
+    sources = {variable: {Source.OTHER_INPUT} for variable in jaxpr.invars}
+    sources |= {variable: {Source.WEIGHTS} for variable in weights} | {state: {Source.STATE}}
     _trace_sources(jaxpr, sources)
-    estimates = (var for var, found in sources.items() if found == {STATE, STOPPED_WEIGHTS})
-    if any(estimate.aval.shape == state.aval.shape for estimate in estimates):  # type: ignore[attr-defined]
+    iterated = {Source.STATE, Source.STOPPED_WEIGHTS, Source.PRODUCT}
+    shapes = [var.aval.shape for var, found in sources.items() if found == iterated]  # type: ignore[attr-defined]
+    if state.aval.shape in shapes:  # type: ignore[attr-defined]
         raise InputError(
             f"The model refines {name} from its weights at each step, as SpectralNorm does. But "
             "training changes only the weights, so that estimate would never improve. Compute "
@@ -68,16 +82,18 @@ def _sums(jaxpr: Any, derived: list[Var]) -> Iterator[bool]:
                 yield from _sums(inner, inside)
 
 
-def _trace_sources(jaxpr: Any, sources: dict[Var, set[str]]) -> None:
+def _trace_sources(jaxpr: Any, sources: dict[Var, set[Source]]) -> None:
     """Note what each value comes from, given that for the inputs."""
 
-    def of(atom: Any) -> set[str]:
+    def of(atom: Any) -> set[Source]:
         return sources.get(atom, set()) if isinstance(atom, Var) else set()
 
     for equation in jaxpr.eqns:
         found = set().union(*map(of, equation.invars))
-        if equation.primitive.name == "stop_gradient":
-            found = {STOPPED_WEIGHTS if source == WEIGHTS else source for source in found}
+        if equation.primitive.name == "stop_gradient" and Source.WEIGHTS in found:
+            found = found - {Source.WEIGHTS} | {Source.STOPPED_WEIGHTS}
+        if equation.primitive.name == "dot_general" and {Source.STATE} in map(of, equation.invars):
+            found.add(Source.PRODUCT)
         sources |= dict.fromkeys(equation.outvars, found)
         for inner in jaxprs_in_params(equation.params):
             sources |= zip(reversed(inner.invars), map(of, reversed(equation.invars)), strict=False)

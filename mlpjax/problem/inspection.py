@@ -14,7 +14,7 @@ from mlpjax.base.keys import is_raw_key
 from mlpjax.base.models import Rest, Slot, places, possible_weights, slots_of, split
 from mlpjax.base.programs import equations, holds_user_code, trace
 from mlpjax.base.trees import Tree, dtype_of, is_floating, is_key
-from mlpjax.problem.advancing import refuse_advancing, refuse_fixed_mask
+from mlpjax.problem import advancing
 from mlpjax.problem.indices import refuse_past_the_end
 
 
@@ -59,9 +59,11 @@ def split_for(
         kinds = list(places(model))
         for i, variable in inputs:
             if kinds[i] == "state" and is_floating(variable.aval):
-                refuse_advancing(_name(model, i), program.jaxpr, variable, trained)
+                advancing.refuse_running_statistic(_name(model, i), program.jaxpr, variable)
+            if kinds[i] in ("state", "collection") and "stop_gradient" in operations:
+                advancing.refuse_power_iteration(_name(model, i), program.jaxpr, variable, trained)
         if Slot.NOISE not in slots and not problem.redraw_every:
-            refuse_fixed_mask(program.jaxpr)
+            advancing.refuse_fixed_mask(program.jaxpr)
     return *split(model, slots), program
 
 

@@ -306,13 +306,18 @@ def test_statistics_that_are_only_read_are_not_refused(mode):
     assert len(jax.tree.leaves(weights)) == 2
 
 
-def linen_spectral_norm():
+def linen_spectral_norm(collection="batch_stats"):
     class Net(nn.Module):
         @nn.compact
         def __call__(self, x):
-            return nn.Dense(1)(nn.SpectralNorm(nn.Dense(3))(x, update_stats=True))
+            layer = nn.SpectralNorm(nn.Dense(3), collection_name=collection)
+            return nn.Dense(1)(layer(x, update_stats=True))
 
-    return Net().init(KEY, X), lambda v, x: Net().apply(v, x, mutable=["batch_stats"])[0]
+    return Net().init(KEY, X), lambda v, x: Net().apply(v, x, mutable=[collection])[0]
+
+
+def in_its_own_collection():
+    return linen_spectral_norm("spectral")
 
 
 def nnx_spectral_norm():
@@ -327,7 +332,9 @@ def equinox_spectral_norm():
 
 
 @pytest.mark.parametrize("wrap", [lambda apply: apply, eqx.filter_jit], ids=["plain", "jit"])
-@pytest.mark.parametrize("make", [linen_spectral_norm, nnx_spectral_norm, equinox_spectral_norm])
+@pytest.mark.parametrize(
+    "make", [linen_spectral_norm, in_its_own_collection, nnx_spectral_norm, equinox_spectral_norm]
+)
 def test_a_power_iteration_that_would_not_advance_is_refused(make, wrap):
     model, apply = make()
     with pytest.raises(mj.InputError, match=r"jnp\.linalg\.norm"):
@@ -345,6 +352,25 @@ def test_fixed_statistics_beside_a_frozen_scale_are_not_refused():
 
     weights, _, _ = split_for(mj.supervised(apply, X, Y), model, training=True)
     assert len(jax.tree.leaves(weights)) == 1
+
+
+def test_state_that_merely_meets_stopped_weights_is_not_refused():
+    net = nn.Sequential([nn.Dense(2), nn.BatchNorm(use_running_average=True), nn.Dense(1)])
+
+    def against_target(variables, x):
+        return net.apply(variables, x) - net.apply(jax.lax.stop_gradient(variables), -x)
+
+    def straight_through(variables, x):
+        w, mask = variables["params"]["w"], variables["batch_stats"]["mask"]
+        return x @ (w + jax.lax.stop_gradient(w * mask - w))
+
+    masked = {"params": {"w": np.ones((2, 1))}, "batch_stats": {"mask": np.eye(2, 1)}}
+    for apply, model, count in [
+        (jax.vmap(against_target, (None, 0)), net.init(KEY, X), 6),
+        (straight_through, masked, 1),
+    ]:
+        weights, _, _ = split_for(mj.supervised(apply, X, Y), model, training=True)
+        assert len(jax.tree.leaves(weights)) == count
 
 
 def test_the_exact_spectral_norm_trains_as_in_plain_jax(x64):
