@@ -1,5 +1,7 @@
 """`grid`, against closed forms and against the drivers that it stands for."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,13 @@ import mlpjax as mj
 from mlpjax.studies.grids import driver
 
 X = np.linspace(-1, 2, 7)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Pair:
+    weights: jax.Array
+    key: jax.Array
 
 
 def bowl_loss(w, height):
@@ -122,6 +131,48 @@ def test_an_edit_to_record_is_trained_again(tmp_path):
 
     assert_allclose(recorded("w", 2), 2 * recorded("w", 1))
     assert_allclose(recorded("renamed", 2), recorded("w", 2))
+
+
+def test_an_edit_between_two_fields_that_start_equal_is_trained_again(tmp_path):
+    def last(field):
+        options = {"record": lambda state: {"x": getattr(state, field)}}
+        return mj.grid(
+            lambda: (bowl(1.0, 0)[0], mj.optim.adam(), options),
+            runs=1,
+            steps=1,
+            checkpoint=tmp_path,
+            describe=lambda run, _: {"x": jnp.asarray(run.history["x"][-1])},
+        ).x.to_numpy()
+
+    assert_allclose([last("mean_weight"), last("squares_weight")], [[0.1], [0.001]])
+
+
+def test_any_pytree_can_be_recorded_and_stored(tmp_path, populations):
+    def make(rate):
+        return *bowl(1.0, rate), {"record": lambda s: {"x": Pair(s.params, jax.random.key(1))}}
+
+    def describe(run, _):
+        assert run.history["x"].key[0] == jax.random.key(1)
+        return {"moved": np.sum((run.history["x"].weights[-1] - 1) ** 2)}
+
+    for _ in range(2):
+        frame = mj.grid(
+            make, runs=2, steps=2, checkpoint=tmp_path, describe=describe, rate=[0, 0.1]
+        )
+        assert_allclose(frame.moved, frame.loss)
+    assert populations == [4]
+
+
+def test_a_verdict_that_failed_is_tried_again_on_resuming(tmp_path, monkeypatch, populations):
+    def short_of_memory(*_, **__):
+        raise MemoryError
+
+    options = {"runs": 1, "steps": 2, "checkpoint": tmp_path, "height": [1.0], "rate": [0.5]}
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="MemoryError"):
+        patch.setattr(driver, "diagnose", short_of_memory)
+        mj.grid(bowl, **options)
+    assert mj.grid(bowl, **options).verdict.tolist() == ["minimum"]
+    assert populations == [1]
 
 
 def test_a_diverged_run_has_the_worst_metric_and_no_index():

@@ -58,7 +58,8 @@ class Cell:
         leaves, structure = jax.tree.flatten((self.task.problem, self.validation, self.starts))
         types = [(x.shape, x.dtype) if is_array(x) else type(x) for x in leaves]
         constants = [as_constant(x) for x in jax.tree.leaves(self.starts) if not is_array(x)]
-        options = [(name, name in LIMITS or value) for name, value in sorted(self.options.items())]
+        given = self.options | {"record": self._recorded()}
+        options = [(name, name in LIMITS or value) for name, value in sorted(given.items())]
         # A population's longest run decides which steps all its histories keep.
         longest = int(arguments.step_limits(self.options["steps"]).max())
         return structure, jax.tree.structure(self.method), longest, *types, *constants, *options
@@ -67,7 +68,7 @@ class Cell:
         """A name for its data, settings and starts, and for the user's functions."""
         starts = [leaf for leaf in jax.tree.leaves(self.starts) if is_array(leaf)]
         options = {name: v if name in LIMITS else repr(v) for name, v in self.options.items()}
-        options["record"] = self._recorded()
+        options["record"] = programs.lasting(self._recorded())
         numbers = self.task.problem, self.validation, self.method, starts, self.keys
         return digest((numbers, options, self._version()))
 
@@ -90,19 +91,22 @@ class Cell:
         with computing_in(self.dtype):
             return programs.lasting(programs.version(_probe, *self._first_run(opaque_method)))
 
-    def _recorded(self) -> list[str]:
-        """The names that `record` gives, and what it computes."""
-        if (record := self.options.get("record")) is None:
-            return []
+    def recording(self) -> tuple[Callable, Tree]:
+        """`record` as a function of the method's bare state, and that state's shapes."""
+        problem, _, method, weights = self._first_run(with_method=True)
+        rest = on_weights(self.task.problem, pick(self.starts, 0), self.dtype)[2]
+        record, shapes = self.options["record"], jax.eval_shape(method.init, problem, weights)
+        return lambda state: record(join_start(state, rest)), shapes
+
+    def _recorded(self) -> str:
+        """The names that `record` gives, and the version of what it computes."""
+        if "record" not in self.options:
+            return ""
         with computing_in(self.dtype):
-            problem, _, method, weights = self._first_run(with_method=True)
-            rest = on_weights(self.task.problem, pick(self.starts, 0), self.dtype)[2]
-
-            def columns(weights: Tree) -> dict:
-                return columns_of(record(join_start(method.init(problem, weights), rest)))
-
-            program, names = jax.make_jaxpr(columns, return_shape=True)(weights)
-            return [*names, programs.lasting(programs.digest_of(program))]
+            record, shapes = self.recording()
+            traced = jax.make_jaxpr(lambda state: columns_of(record(state)), return_shape=True)
+            program, names = traced(shapes)
+            return f"{digest(list(names))} {programs.digest_of(program)}"
 
     def _first_run(self, with_method: bool) -> tuple:
         """The arguments of `_probe`."""
@@ -130,6 +134,8 @@ def make_cell(make: Callable, values: dict, steps: int, for_init: list, keys: np
     if unknown := set(options) - set(known := LIMITS + SHARED):
         raise InputError(f"A cell's options are {', '.join(known)}, and not {unknown.pop()}.")
     given = {name: value for name, value in options.items() if value is not None}
+    if not callable(record := given.get("record", dict)):
+        raise InputError(f"record must be a function of the state, not {record!r:.60}.")
     options = {"steps": steps, "history_size": HISTORY_SIZE} | given
     with computing_in(float_type(options.get("dtype", "float64"))):
         starts = [arguments.as_population(task.init(key)) for key in for_init]

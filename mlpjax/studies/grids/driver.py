@@ -20,12 +20,13 @@ from mlpjax.base.archive import read_archive, require_own_archive, write_archive
 from mlpjax.base.errors import InputError, require_count
 from mlpjax.base.models import is_array, join, pick, split, weights_of
 from mlpjax.base.precision import computing_in
-from mlpjax.base.trees import Tree, size_of
+from mlpjax.base.trees import size_of
 from mlpjax.engine import Run, hosts, train_many
 from mlpjax.engine.arguments import run_keys
 from mlpjax.engine.checkpoints import CheckpointError, digest
 from mlpjax.engine.threads import concurrently
 from mlpjax.landscape import Verdict, diagnose
+from mlpjax.loop.history import RESERVED, as_recorded, columns_of
 from mlpjax.optim import Method
 from mlpjax.studies.grids.cells import Cell, as_one_job, combinations, make_cell
 from mlpjax.studies.subject import MOST_DENSE_PARAMETERS, metric_at
@@ -143,7 +144,11 @@ class _Work:
         with contextlib.suppress(InputError):  # a missing or damaged cell is computed again
             stored = read_archive(file) if file else None
         if file and hosts.everywhere(bool(stored)) and stored:
-            self.done[number] = stored
+            bare, verdicts = stored
+            if isinstance(verdicts, str):  # the cause may have passed, as a lack of memory does
+                again = _verdicts(as_one_job([cell]), _whole(bare, cell))
+                verdicts = verdicts if isinstance(again, str) else again
+            self.done[number] = bare, verdicts
             self._reach([number], training=1, verdicts=1)
         else:
             self.groups.setdefault(cell.shape, []).append(number)
@@ -172,7 +177,7 @@ class _Work:
             rows = slice(place * count, (place + 1) * count)
             failed = isinstance(verdicts, str)  # perhaps through another cell's fault
             own = _verdicts(as_one_job([cell]), runs[rows]) if failed else verdicts[rows]
-            self.done[number] = _bare(runs[rows]), own
+            self.done[number] = _bare(runs[rows], cell), own
             if self.folder:
                 write_archive(self._file("cell", cell.stored_name), self.done[number])
         if file:
@@ -182,7 +187,7 @@ class _Work:
     def columns(self, number: int, describe: Callable | None, axes: dict) -> Columns:
         """A trained cell's part of the frame. A later error must not cost its runs."""
         cell, (bare, verdicts) = self.cells[number], self.done[number]
-        runs = _whole(bare, cell.starts)
+        runs = _whole(bare, cell)
         if isinstance(verdicts, str):
             self.errors.append((number, RuntimeError(f"There are no verdicts. {verdicts}")))
             verdicts = [None] * len(runs)
@@ -192,7 +197,7 @@ class _Work:
                 columns["metric"] = [_metric(cell, run) for run in runs]
         with self.attempt(number), computing_in(cell.dtype):
             if describe:
-                more = pd.DataFrame(list(map(dict, map(describe, runs, verdicts))))
+                more = pd.DataFrame(list(map(_on_host, map(describe, runs, verdicts))))
                 _require_new(more, [*axes, *COLUMNS])
                 columns |= more.items()
         return columns
@@ -218,18 +223,30 @@ def _require_new(names: Iterable, columns: Iterable) -> None:
         raise InputError(f"The frame has its own column {taken.pop()}; choose another name.")
 
 
-def _bare(runs: Run) -> Run:
-    """Runs as a file can hold them: with lists of weights for models, and no method's state."""
+def _on_host(row: dict) -> dict:
+    """pandas would keep JAX's numbers as objects, and later compute with them in float32."""
+    return {k: np.asarray(v)[()] if isinstance(v, jax.Array) else v for k, v in dict(row).items()}
+
+
+def _bare(runs: Run, cell: Cell) -> Run:
+    """Runs as a file can hold them: with plain arrays for models, and no method's state."""
     last, best = (jax.tree.leaves(weights_of(each)) for each in (runs.params, runs.best_params))
-    return dataclasses.replace(runs, params=last, best_params=best, state=None)
+    history = {name: column for name, column in runs.history.items() if name in RESERVED}
+    with computing_in(cell.dtype):
+        recorded = {name: tree for name, tree in runs.history.items() if name not in RESERVED}
+        history |= jax.device_get(columns_of(recorded))
+    return dataclasses.replace(runs, params=last, best_params=best, history=history, state=None)
 
 
-def _whole(bare: Run, starts: Tree) -> Run:
+def _whole(bare: Run, cell: Cell) -> Run:
     """The runs with their models again."""
-    weights, rest = split(starts)
+    (weights, rest), history = split(cell.starts), bare.history
     unflatten = functools.partial(jax.tree.unflatten, jax.tree.structure(weights))
     last, best = (join(unflatten(w), rest) for w in (bare.params, bare.best_params))
-    return dataclasses.replace(bare, params=last, best_params=best)
+    if "record" in cell.options:
+        with computing_in(cell.dtype):
+            history = as_recorded(history, *cell.recording())
+    return dataclasses.replace(bare, params=last, best_params=best, history=history)
 
 
 def _verdicts(job: dict[str, Any], runs: Run) -> Verdicts:
