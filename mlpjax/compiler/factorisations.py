@@ -169,7 +169,9 @@ def qr(a: Array, pivoting: bool, full_matrices: bool, **_: Any) -> tuple[Array, 
 
 
 @_batched(100)
-def eigh(a: Array, lower: bool, subset_by_index: Any, in_lanes: bool, **_: Any) -> tuple[Array, Array]:
+def eigh(
+    a: Array, lower: bool, subset_by_index: Any, in_lanes: bool, **_: Any
+) -> tuple[Array, Array]:
     """Eigenvectors and rising eigenvalues: reflections to three diagonals, then the QL method."""
     n, rows = len(a), jnp.arange(len(a))
     if subset_by_index not in (None, (0, n)):
@@ -244,6 +246,7 @@ def _ql_sweep(d: Array, e: Array, vectors: Array, first: Array, last: Array) -> 
     theta = (_row(d, first + 1) - _row(d, first)) / (2 * _row(e, first))
     root = jnp.copysign(jnp.sqrt(theta * theta + 1), theta)
     shift = _row(d, first) - _row(e, first) / (theta + root)
+    one, blank = jnp.ones_like(shift), jnp.zeros_like(d)
 
     def rotate(turn: Array, carry: tuple) -> tuple:
         (d, e, sines, cosines), (s, c, p, g) = carry
@@ -255,12 +258,11 @@ def _ql_sweep(d: Array, e: Array, vectors: Array, first: Array, last: Array) -> 
         g = _row(d, i + 1) - p
         t = (_row(d, i) - g) * s + 2 * c * b
         new = g + s * t, r, s, c, (s, c, s * t, c * t - b)
-        old = _row(d, i + 1), _row(e, i + 1), 0, 1, carry[1]
+        old = _row(d, i + 1), _row(e, i + 1), 0 * one, one, carry[1]
         d_below, e_below, s, c, chase = select(i < last, new, old)
         d, e = _with_row(d, i + 1, d_below), _with_row(e, i + 1, e_below)
         return (d, e, _with_row(sines, i, s), _with_row(cosines, i, c)), chase
 
-    one, blank = jnp.ones_like(shift), jnp.zeros_like(d)
     start = (d, e, blank, blank), (one, one, 0 * one, _row(d, last) - shift)
     (d, e, sines, cosines), (_, _, p, g) = lax.fori_loop(0, len(d) - 1 - first, rotate, start)
     e = jnp.where(rows == last, 0, _with_row(e, first, g))
@@ -273,10 +275,14 @@ def _rotated(vectors: Array, sines: Array, cosines: Array, first: Array) -> Arra
 
     def rotate_strip(strip: Array, vectors: Array) -> Array:
         def read(vectors: Array, i: Any) -> Array:
-            return lax.dynamic_slice(vectors, (i, strip, 0), (1, 1, width), allow_negative_indices=False)
+            return lax.dynamic_slice(
+                vectors, (i, strip, 0), (1, 1, width), allow_negative_indices=False
+            )
 
         def write(vectors: Array, i: Array, part: Array) -> Array:
-            return lax.dynamic_update_slice(vectors, part, (i, strip, 0), allow_negative_indices=False)
+            return lax.dynamic_update_slice(
+                vectors, part, (i, strip, 0), allow_negative_indices=False
+            )
 
         def rotate(turn: Array, carry: tuple) -> tuple:
             (vectors, lower), i = carry, n - 2 - turn
