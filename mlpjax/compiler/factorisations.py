@@ -257,11 +257,11 @@ def _ql_sweep(d: Array, e: Array, vectors: Array, first: Array, last: Array) -> 
         s, c = select(square > info.tiny / info.eps, (f / r, g / r), (0, 1))
         g = _row(d, i + 1) - p
         t = (_row(d, i) - g) * s + 2 * c * b
-        new = g + s * t, r, s, c, (s, c, s * t, c * t - b)
+        new: tuple = g + s * t, r, s, c, (s, c, s * t, c * t - b)
         old = _row(d, i + 1), _row(e, i + 1), 0 * one, one, carry[1]
-        d_below, e_below, s, c, chase = select(i < last, new, old)
+        d_below, e_below, sine, cosine, chase = select(i < last, new, old)
         d, e = _with_row(d, i + 1, d_below), _with_row(e, i + 1, e_below)
-        return (d, e, _with_row(sines, i, s), _with_row(cosines, i, c)), chase
+        return (d, e, _with_row(sines, i, sine), _with_row(cosines, i, cosine)), chase
 
     start = (d, e, blank, blank), (one, one, 0 * one, _row(d, last) - shift)
     (d, e, sines, cosines), (_, _, p, g) = lax.fori_loop(0, len(d) - 1 - first, rotate, start)

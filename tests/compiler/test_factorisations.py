@@ -44,6 +44,16 @@ def assert_orthogonal(q):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("n", "many"), [(49, False), (75, True)])
+def test_eigh_of_a_matrix_that_is_reduced_in_corners(n, many):
+    b = np.random.default_rng(n).normal(size=(3, n, n))
+    a = b + b.mT
+    values, vectors = kernel_for(jnp.linalg.eigh, [], [a], many, "float64").results([], [a])
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(a), atol=1e-11)
+    np.testing.assert_allclose(vectors * values[:, None] @ vectors.mT, a, atol=1e-11)
+
+
 @layouts
 def test_eigh_and_qr(dtype, many):
     a = awkward(dtype)
