@@ -189,9 +189,12 @@ class Nests:
         def loops(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
             if len(steps) == len(lengths):
                 return include(totals, steps)
-            with code.loop(lengths[len(steps)], totals) as loop:
-                loop.carried = loops(loop.carried, [*steps, Index.of(loop.index)])
-            return loop.carried
+            has_mask = spread and len(steps) == len(lengths) - 1 and formula.over[-1] % code.lanes
+            if whole := lengths[len(steps)] - bool(has_mask):
+                with code.loop(whole, totals) as loop:
+                    loop.carried = loops(loop.carried, [*steps, Index.of(loop.index)])
+                totals = loop.carried
+            return include(totals, [*steps, Index(whole)]) if has_mask else totals
 
         totals = [code.widen(formula.identity, wide)] * len(tile.points)
         if math.prod(lengths) * len(tile.points) * (arrays.cost(operand) + 1) <= 2 * self.unrolled:
@@ -228,15 +231,19 @@ class Nests:
     def _extended(
         self, tile: Tile, corner: list[Index], points: list, shape: tuple[int, ...], spread: bool
     ) -> Tile:
-        """A tile with further axes. If `spread`, the last one's corner and points count vectors."""
+        """A tile with further axes. If `spread`, the last one's corner and points count vectors.
+
+        A last vector that is only partly filled gets a mask. Masks are slow, so no loop reaches it.
+        """
         code, lanes = self.code, self.code.lanes
         masks: list[Scalar | None] = [None] * len(points)
         if spread:
             corner = [*corner[:-1], Index(lane=1).plus(corner[-1:], [lanes])]
             points = [(*point[:-1], point[-1] * lanes) for point in points]
-        if spread and shape[-1] % lanes:
-            places = (self.memory.number(corner[-1].shifted(point[-1])) for point in points)
-            masks = [scalars.lt(code, place, code.constant(shape[-1], INT32)) for place in places]
+        if spread and not corner[-1].terms:
+            for k, point in enumerate(points):
+                if (filled := shape[-1] - corner[-1].constant - point[-1]) < lanes:
+                    masks[k] = scalars.lt(code, code.lane_numbers(), code.constant(filled, INT32))
         return Tile(
             (*tile.corner, *corner),
             [(*outer, *inner) for outer in tile.points for inner in points],
@@ -250,15 +257,17 @@ class Nests:
         if not shape:
             return body(outer)
         spread_here = spread and len(shape) == 1
-        whole, left = divmod(self._in_vectors(shape[:1], spread_here)[0], sizes[0])
+        whole = shape[0] // (sizes[0] * (self.code.lanes if spread_here else 1))
+        left = self._in_vectors(shape[:1], spread_here)[0] - whole * sizes[0]
 
         def descend(corner: Index, size: int) -> None:
             points = [(step,) for step in range(size)]
             tile = self._extended(outer, [corner], points, shape[:1], spread_here)
             self._each_tile(tile, shape[1:], sizes[1:], spread, body)
 
-        with self.code.loop(whole) as loop:
-            descend(Index.of(loop.index, sizes[0]), sizes[0])
+        if whole:
+            with self.code.loop(whole) as loop:
+                descend(Index.of(loop.index, sizes[0]), sizes[0])
         if left:
             descend(Index(whole * sizes[0]), left)
 
