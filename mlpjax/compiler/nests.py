@@ -96,23 +96,24 @@ class Nests:
             most = max(1, min(self.sums, LONGEST_TILE // arrays.cost(array.formula)))
             sizes = _tile_sizes(lengths, tuple(tuple(map(bool, s)) for s in moves), most)
         else:
-            sizes = self._unrolling(lengths, arrays.cost(array.formula))
+            sizes = self._unrolling(lengths, arrays.cost(array.formula), spread)
 
         def write_tile(tile: Tile) -> None:
             self.put(target, tile, self.evaluate(array.formula, tile))
 
         self._each_tile(Tile(), array.shape, sizes, spread, write_tile)
 
-    def _unrolling(self, lengths: tuple[int, ...], cost: int) -> tuple[int, ...]:
+    def _unrolling(self, lengths: tuple[int, ...], cost: int, spread: bool) -> tuple[int, ...]:
         """The tile for elements without sums: all of a short array, or else a few neighbours."""
         count = math.prod(lengths)
         if count * cost <= self.unrolled and count <= self.memory.register_elements:
             return lengths
-        is_hot = self.code.depth > 0 and self.code.lanes > 1
-        choices = range(1, min(MOST_NEIGHBOURS, LONGEST_TILE // cost) + 1) if is_hot else ()
-        *outer, last = lengths or (1,)
-        best = max(choices, key=lambda size: min(size, last) - last % min(size, last), default=1)
-        return (*[1] * len(outer), best)[: len(lengths)]
+        # Elsewhere the longer code would cost more time in compiling than it saves.
+        if spread or not (lengths and self.code.depth and self.code.lanes > 1):
+            return (1,) * len(lengths)
+        *outer, last = lengths
+        sizes = range(1, min(last, MOST_NEIGHBOURS, LONGEST_TILE // cost) + 1)
+        return *[1] * len(outer), max(sizes, key=lambda size: size - last % size, default=1)
 
     def write_symmetric(self, target: Array, array: Array) -> None:
         """Compute the tiles on and below a symmetric matrix's diagonal, and mirror them."""
