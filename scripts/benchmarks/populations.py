@@ -63,6 +63,8 @@ WORK = [
 ]
 TINY = WORK[:2]
 """The rows on which runs laid along the last axis by hand are the stronger peer."""
+LONG = [WORK[0]._replace(runs=32_768, steps=2000), WORK[2]._replace(runs=512, steps=1000)]
+"""Jobs of about a second on one core, which should gain 1.8 from two, with under 3% in Python."""
 
 
 def build(work: Work) -> tuple[Any, Callable, Any, tuple]:
@@ -122,7 +124,7 @@ def contender(side: str, work: Work) -> Callable[[], Any]:
         method = mj.optim.adam(RATE) if work.rule == "adam" else mj.optim.from_optax(rule)
     else:
         method = getattr(mj.optim, work.rule)()
-    if side == "ours":
+    if side in ("ours", "long"):
         return lambda: mj.train_many(problem, method, many, work.steps, dtype=work.dtype).loss
 
     def by_optax(loss: Callable, w: Any) -> Any:
@@ -156,15 +158,19 @@ def contender(side: str, work: Work) -> Callable[[], Any]:
 
 
 def time_side(side: str, calls: int, quick: bool) -> list[dict[str, float]]:
-    """For each row: the first call, the fastest of the others, and the median loss."""
+    """For each row: the first call, the fastest of the others, and the median loss.
+
+    Kernels have threads of their own, so this thread's time in the last call is Python's.
+    """
     found = []
-    for work in TINY if side == "by hand" or quick else WORK:
+    for work in TINY if side == "by hand" or quick else LONG if side == "long" else WORK:
         train, seconds = contender(side, work._replace(steps=20) if quick else work), []
         for _ in range(calls):
-            began = time.perf_counter()
+            began, busy = time.perf_counter(), time.thread_time()
             loss = float(np.median(train()))
             seconds.append(time.perf_counter() - began)
-        found.append({"first": seconds[0], "warm": min(seconds[1:] or seconds), "loss": loss})
+        warm, python = min(seconds[1:] or seconds), (time.thread_time() - busy) / seconds[-1]
+        found.append({"first": seconds[0], "warm": warm, "python": python, "loss": loss})
     return found
 
 
@@ -208,6 +214,17 @@ def main(quick: bool = False) -> None:
             f"{theirs['first'] / from_disk[k]['first']:.1f}",
         ]
         print(f"| {' | '.join(cells)} |")
+    if not quick:
+        print_scaling()
+
+
+def print_scaling() -> None:
+    """What a longer job gains from all the cores, and how much of it is Python."""
+    one, every = (in_process("long", 6, one_core, False) for one_core in (True, False))
+    print(f"\n| work | one core, s | all cores, times as fast | Python's share |\n{'|---' * 4}|")
+    for work, alone, shared in zip(LONG, one, every, strict=True):
+        gain = alone["warm"] / shared["warm"]
+        print(f"| {work} | {alone['warm']:.2f} | {gain:.2f} | {alone['python']:.1%} |")
 
 
 if __name__ == "__main__":
