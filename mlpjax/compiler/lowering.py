@@ -18,7 +18,7 @@ from mlpjax.compiler.elementary import ELEMENTARY
 from mlpjax.compiler.elements import BOOL, INT64, Unsupported
 from mlpjax.compiler.memory import Buffer, Index
 from mlpjax.compiler.nests import Nests
-from mlpjax.compiler.program import Block, Op, Var, flatten
+from mlpjax.compiler.program import Block, Op, Var, flatten, operations
 from mlpjax.compiler.randomness import threefry
 from mlpjax.compiler.teams import Team
 
@@ -118,7 +118,7 @@ class Lowering:
             function = functools.partial(scalars.ELEMENTWISE[name], **options)
             return [rules.elementwise(nests, out, operands, function)]
         if name in ON_ELEMENTS:
-            cost = len(_elementary(name, out.dtype, (False,) * len(operands)).ops)
+            cost = len(list(operations(_elementary(name, out.dtype, (False,) * len(operands)))))
             function = functools.partial(self._elementary, name, out.dtype)
             return [rules.elementwise(nests, out, operands, function, cost)]
         if name == "anywhere":
