@@ -59,6 +59,7 @@ class Lowering:
 
         def bind(var: Var, array: Array) -> None:
             # What is read once stays a formula, and so becomes part of its reader's loop nest.
+            # So does a cheap array that is only read element by element.
             if uses[var]:
                 stays = uses[var] == 1 or (var not in read_whole and _is_cheap(array, uses[var]))
                 values[var] = array if stays and var.size != 1 else self.nests.stored(array)

@@ -155,8 +155,8 @@ class Memory:
         # If LLVM 22 sees that only one lane changes, it forgets that an integer was narrowed, and
         # writes beyond the element. It does not look into a volatile store, or a hidden mask.
         at_risk = index.lane != 0 and dtype.kind != "f" and dtype.itemsize < 8
-        # It also turns a choice between the old and a new vector into a masked store, which takes
-        # AMD's processors ten times as long. A buffer in registers needs no store at all.
+        # It also turns a choice between the old and a new vector into a masked store, which is
+        # slow on AMD's processors. A buffer in registers needs no store at all.
         volatile = at_risk or (form == "vector" and (bool(index.terms) or not buffer.in_registers))
         if form in ("scalar", "vector"):
             code.do(f"store {'volatile ' * volatile}{operand}, {pointer}, align {dtype.itemsize}")

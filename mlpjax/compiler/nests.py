@@ -108,10 +108,10 @@ class Nests:
         count = math.prod(lengths)
         if count * cost <= self.unrolled and count <= self.memory.register_elements:
             return lengths
-        # Elsewhere the longer code would cost more time in compiling than it saves.
+        # In these cases the longer code would cost more time in compiling than it saves.
         if spread or not (lengths and self.code.depth and self.code.lanes > 1):
             return (1,) * len(lengths)
-        *outer, last = lengths
+        *outer, last = lengths  # a large size is best, and one that leaves few elements over
         sizes = range(1, min(last, MOST_NEIGHBOURS, LONGEST_TILE // cost) + 1)
         return *[1] * len(outer), max(sizes, key=lambda size: size - last % size, default=1)
 
@@ -180,6 +180,7 @@ class Nests:
         def include(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
             inner = self._extended(tile, steps, [(0,) * len(steps)], formula.over, spread)
             totals = totals.copy()
+            # A slice at a time, so that few of a product's factors wait in registers at once.
             for places, part in [(range(len(totals)), inner)] if is_nested else inner.slices():
                 for k, term in zip(places, self.evaluate(operand, part), strict=True):
                     if spread and (mask := inner.masks[0]):
