@@ -145,8 +145,8 @@ def search(problem: mj.Problem, name: str, many: list, steps: int) -> dict[str, 
 
 def main(lab: Notebook) -> None:
     on_linear, on_swish, flatness = lab.panels(1, 3)
-    count, samples, training = lab.size((2, 50, 1000), (16, 500, 5000), (500, 10_000, 10_000))
-    newton_steps, descent_steps = lab.size((150, 100), (500, 5000), (1000, 100_000))
+    count, samples, training = lab.size((8, 50, 1000), (16, 500, 5000), (500, 10_000, 10_000))
+    newton_steps, descent_steps = lab.size((300, 100), (500, 5000), (1000, 100_000))
     x = np.random.default_rng(0).normal(size=(10_000, INPUTS)) * np.sqrt(np.arange(1, INPUTS + 1))
     x -= x.mean(axis=0)
 
