@@ -88,9 +88,11 @@ def step(job: Job, loop: LoopState, fingerprint: Array) -> tuple[LoopState, Entr
     if job.checks_each_step:
         entry |= _validation_loss(job, before.params)
         loop = stopping.noting_start(loop, entry)
-        loop = stopping.check(job.rules, loop, entry, _is_last(loop, entry, after, info), active)
+        loop = stopping.check(
+            job.rules, loop, entry, _is_last(job, loop, entry, after, info), active
+        )
     elif not (job.is_stochastic or job.method.single_gradient):
-        at_rest = active & _is_last(loop, entry, after, info)
+        at_rest = active & _is_last(job, loop, entry, after, info)
         loop = replace(loop, status=jnp.where(at_rest, AT_REST, loop.status))
 
     work = _add_work(loop, info.work * job.share)
@@ -126,7 +128,7 @@ def observe(job: Job, loop: LoopState, entry: Entry, clock: Array) -> LoopState:
     stepped = loop.moved if job.batch_size is None else ~(loop.steps == 0)
     stepped &= job.batches != "independent"  # such draws may cancel once, and not the next time
     at_rest = stepped & stopping.is_at_rest(loop, entry, length, accepted=True)
-    at_rest = stopping.unless_escaping(at_rest, loop.checked_params, loop.state.params)
+    at_rest = _unless_leaving_saddle(job, at_rest, loop.checked_params, loop.state.params)
     loop = stopping.check(job.rules, loop, entry, at_rest, due)
     return replace(loop, checked_params=select(due, loop.state.params, loop.checked_params))
 
@@ -196,10 +198,14 @@ def _while_active(job: Job, body: Callable[[tuple], tuple], carry: tuple) -> tup
     def burst(carry: tuple) -> tuple:
         return lax.fori_loop(0, job.burst, lambda _, carry: body(carry), carry)
 
-    in_bursts = job.burst > 1 and not small_chunks.value  # a kernel does not wait for the host
     return lax.while_loop(
-        lambda c: anywhere(is_active(job, c[0])), burst if in_bursts else body, carry
+        lambda c: anywhere(is_active(job, c[0])), burst if _in_bursts(job) else body, carry
     )
+
+
+def _in_bursts(job: Job) -> bool:
+    """Whether each test or branch would wait for the host, as XLA's do on a GPU."""
+    return job.burst > 1 and not small_chunks.value
 
 
 def scan(job: Job, loop: LoopState, clocks: Array, logged: Array) -> tuple[LoopState, Entry]:
@@ -248,11 +254,20 @@ def converged_or_stalled(job: Job, loop: LoopState) -> Array:
     return jnp.where(has_converged(problem, loop), CONVERGED, STALLED).astype(loop.status.dtype)
 
 
-def _is_last(loop: LoopState, entry: Entry, after: State, info: Info) -> Array:
+def _is_last(job: Job, loop: LoopState, entry: Entry, after: State, info: Info) -> Array:
     """Whether a step has left the run at rest, with nothing else for the method to try."""
     at_rest = stopping.is_at_rest(loop, entry, info.step_norm, info.accepted)
-    at_rest = stopping.unless_escaping(at_rest, loop.state.params, after.params)
+    at_rest = _unless_leaving_saddle(job, at_rest, loop.state.params, after.params)
     return (at_rest | info.done) & jnp.logical_not(info.pending)
+
+
+def _unless_leaving_saddle(job: Job, at_rest: Array, before: Tree, after: Tree) -> Array:
+    """`at_rest`, but for a run whose small weights grow. Few steps need that test."""
+
+    def stays() -> Array:
+        return ~stopping.small_weights_grow(before, after)
+
+    return at_rest & stays() if _in_bursts(job) else only_if(at_rest, stays, at_rest)
 
 
 def _with_floats(job: Job, state: State) -> State:

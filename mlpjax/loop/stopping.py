@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mlpjax.base.trees import Tree, flat, norm, only_if, record, select
+from mlpjax.base.trees import Tree, flat, norm, record, select
 from mlpjax.loop.history import Entry
 
 STATUSES = ("converged", "target", "early_stopped", "budget", "stalled", "diverged")
@@ -103,12 +103,7 @@ def is_at_rest(loop: LoopState, entry: Entry, step_norm: Array, accepted: ArrayL
     return lost | vanished
 
 
-def unless_escaping(at_rest: Array, before: Tree, after: Tree) -> Array:
-    """`at_rest`, but for a run whose small weights grow. Few steps need that test."""
-    return only_if(at_rest, lambda: ~_small_weights_grow(before, after), at_rest)
-
-
-def _small_weights_grow(before: Tree, after: Tree) -> Array:
+def small_weights_grow(before: Tree, after: Tree) -> Array:
     """Whether the weights below √ε·w are growing, as they do on the way out of a saddle.
 
     A step that is lost beside the large weights can still be a long one for these.
