@@ -40,6 +40,12 @@ def with_row(history: Entry, row: Array, entry: Entry) -> Entry:
     )
 
 
+def require_record(record: Any) -> None:
+    """Refuse a `record` that is neither a function nor None."""
+    if record is not None and not callable(record):
+        raise InputError(f"record must be a function of the state, not {record!r:.60}.")
+
+
 def columns_of(recorded: dict[str, Tree]) -> dict[str, Array]:
     """Each array under the name of its place. A model's functions and settings are left out."""
     leaves = jax.tree.leaves_with_path(_with_arrays(recorded))

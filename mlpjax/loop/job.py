@@ -15,7 +15,7 @@ from mlpjax.base.models import Rest, join
 from mlpjax.base.programs import is_traced
 from mlpjax.base.trees import Tree, is_key, outline, record, static
 from mlpjax.loop.batches import ORDERS, steps_per_epoch
-from mlpjax.loop.history import columns_of
+from mlpjax.loop.history import columns_of, require_record
 from mlpjax.loop.stopping import Rules
 from mlpjax.optim import Method, State, as_method
 from mlpjax.problem import Problem
@@ -115,8 +115,7 @@ def make_job(
     """Check the options that `run` and `train` share, and fill in their defaults."""
     problem, method = problem.carrying(rest), as_method(method)
     choose("way to draw batches", batches, ORDERS)
-    if record is not None and not callable(record):
-        raise InputError(f"record must be a function of the state, not {record!r:.60}.")
+    require_record(record)
     counts = {"batch_size": batch_size, "patience": patience, "check_every": check_every}
     for name, count in counts.items():
         if count is not None:

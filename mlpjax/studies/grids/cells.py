@@ -17,7 +17,7 @@ from mlpjax.base.precision import computing_in, float_type
 from mlpjax.base.trees import Tree, is_key
 from mlpjax.engine import arguments
 from mlpjax.engine.checkpoints import digest
-from mlpjax.loop.history import columns_of
+from mlpjax.loop.history import columns_of, require_record
 from mlpjax.loop.job import as_validation, join_start
 from mlpjax.optim import Method, as_method
 from mlpjax.optim.optax_adapter import FromOptax
@@ -134,8 +134,7 @@ def make_cell(make: Callable, values: dict, steps: int, for_init: list, keys: np
     if unknown := set(options) - set(known := LIMITS + SHARED):
         raise InputError(f"A cell's options are {', '.join(known)}, and not {unknown.pop()}.")
     given = {name: value for name, value in options.items() if value is not None}
-    if not callable(record := given.get("record", dict)):
-        raise InputError(f"record must be a function of the state, not {record!r:.60}.")
+    require_record(given.get("record"))
     options = {"steps": steps, "history_size": HISTORY_SIZE} | given
     with computing_in(float_type(options.get("dtype", "float64"))):
         starts = [arguments.as_population(task.init(key)) for key in for_init]
