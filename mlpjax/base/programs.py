@@ -163,10 +163,10 @@ def guarded_jit(function: Callable, quickly: bool = False) -> Callable:
     return call
 
 
-def compiling(function: Callable, arguments: Sequence[Any], quickly: bool = False) -> Future:
-    """`guarded_jit(function)` for arguments of these types. XLA compiles it in the background."""
+def compiling(function: Callable, arguments: Sequence[Any]) -> Future:
+    """`guarded_jit(function)` for arguments of these types, compiled quickly in the background."""
     _free_mappings()
-    lowered, pool = _outermost_jit(function, quickly).lower(*arguments), ThreadPoolExecutor(1)
+    lowered, pool = _outermost_jit(function, True).lower(*arguments), ThreadPoolExecutor(1)
     future = pool.submit(lowered.compile)
     pool.shutdown(wait=False)
     return future

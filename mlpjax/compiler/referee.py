@@ -36,7 +36,7 @@ class Verdict(enum.Enum):
 class Reference:
     """XLA's side of the check. XLA compiles it on another core while the kernel is being built.
 
-    Long work is worth optimising, and is repeated only until the two have agreed once.
+    It runs too few times to be worth optimising. Long work is repeated only until it agrees once.
     """
 
     def __init__(self, closed: ClosedJaxpr, is_long: bool = False) -> None:
@@ -44,7 +44,7 @@ class Reference:
         self.rounding, self.needed = coarsest_rounding(closed), 1 if is_long else AGREEMENTS
         types = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in closed.in_avals]
         # Without the lambda, JAX prints the whole jaxpr as it looks for the function's name.
-        self.program = compiling(lambda *inputs: jaxpr_as_fun(closed)(*inputs), types, not is_long)
+        self.program = compiling(lambda *inputs: jaxpr_as_fun(closed)(*inputs), types)
 
     def __call__(self, inputs: Arrays) -> Arrays:
         return jax.device_get(self.program.result()(*inputs))

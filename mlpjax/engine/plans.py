@@ -1,8 +1,10 @@
 """How a population is laid out. It follows from shapes alone, so that a seed always repeats."""
 
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +27,8 @@ MOST_WEIGHTS = 20_000
 """Beyond this a kernel's sums leave a core's cache, and XLA's matrix products are faster."""
 MOST_DATA = 2**22
 """On the full batch a kernel keeps up to four copies of these numbers on each core. XLA has one."""
+WIDEST_VECTOR = 64
+"""In bytes. Plans count with this on every processor, so that all choose the same layout."""
 FEWEST_FOR_LANES = 4
 """Fewer runs would leave most of a vector empty."""
 WAITING = 0.85
@@ -64,6 +68,8 @@ NUMBERS_FOR_A_THREAD = 64
 MOST_NUMBERS_ON_A_TEAM = 82_000
 """A dense method's on 200 weights. Far less than that fits in shared memory."""
 
+_as_if_full = contextvars.ContextVar("as_if_full", default=False)
+
 
 class Plan(NamedTuple):
     """How some runs are to be computed.
@@ -73,6 +79,7 @@ class Plan(NamedTuple):
         block_size: the runs in one of XLA's blocks.
         unsuited: why the compiler should not be asked, if there is a reason.
         heavy: whether one step of one run is long enough to notice.
+        large: whether that holds for a step, or for an evaluation on all the data.
         team: whether a run is alone, and so large that every core should take some of its samples.
         slight: whether there is so little to do that XLA should not spend time optimising it.
         threads: on a GPU, how many may compute one run, the first choice first.
@@ -83,6 +90,7 @@ class Plan(NamedTuple):
     block_size: int
     unsuited: str = ""
     heavy: bool = False
+    large: bool = False
     team: bool = False
     slight: bool = False
     threads: tuple[int, ...] = ()
@@ -146,11 +154,27 @@ def step_flops(job: Job, costs: Costs, weights: int) -> float:
     return job.share * costs.gradient + curvature
 
 
+@contextlib.contextmanager
+def one_layout() -> Iterator[None]:
+    """Plan as if the runs filled the lanes, so that populations of all sizes share one kernel.
+
+    A study's few runs lose less time to idle lanes than a second kernel would take to compile.
+    """
+    before = _as_if_full.set(True)
+    try:
+        yield
+    finally:
+        _as_if_full.reset(before)
+
+
 def for_training(
     job: Job, costs: Costs, weights: int, runs: int, size: int | None, dtype: np.dtype
 ) -> Plan:
     """The plan for some runs of a job. `size` is the caller's own choice, if there is one."""
     flops, state, passing = step_flops(job, costs, weights), 8 * weights, costs.loss / 4
+    alone, lanes = runs == 1, WIDEST_VECTOR // dtype.itemsize
+    room = lanes * math.ceil(runs / lanes)
+    runs = room if _as_if_full.get() else runs
     if job.method.dense:
         state += 2 * weights**2
         # Curvature is summed over chunks of samples, and a small table is less than one chunk.
@@ -165,12 +189,14 @@ def for_training(
         most = 1
     samples = job.share * costs.gradient / (GRADIENT_FLOPS * weights)
     busy = samples / (samples + (DENSE_STEP_SAMPLES if job.method.dense else STEP_SAMPLES))
-    many = size != 1 and state <= MOST_NUMBERS_IN_LANES and _lanes_filled(runs, dtype) > busy
-    team = runs == 1 and size is None and flops > TEAM_FLOPS and samples > TEAM_SAMPLES
+    filled = WAITING * runs / room if runs > 1 else 0
+    many = size != 1 and state <= MOST_NUMBERS_IN_LANES and filled > busy
+    team = alone and size is None and flops > TEAM_FLOPS and samples > TEAM_SAMPLES
     unsuited = f"it has over {MOST_WEIGHTS:,} weights" if weights > MOST_WEIGHTS else ""
     if job.batch_size is None and not team and size_of(job.problem) > MOST_DATA:
         unsuited = f"its data hold over {MOST_DATA:,} numbers"
-    plan = Plan(dtype, many, size or _power_of_two_below(most), unsuited, flops > HEAVY_FLOPS, team)
+    heavy, large = flops > HEAVY_FLOPS, max(flops, costs.gradient) > HEAVY_FLOPS
+    plan = Plan(dtype, many, size or _power_of_two_below(most), unsuited, heavy, large, team)
     return plan if on_cpu() else _for_gpu(plan, state, flops, runs)
 
 
@@ -182,13 +208,6 @@ def _for_gpu(plan: Plan, numbers: float, flops: float, runs: int) -> Plan:
     fills = runs >= FEWEST_FOR_THREADS or flops <= TINY_FLOPS
     alone = numbers <= MOST_NUMBERS_IN_A_THREAD and fills
     return plan._replace(threads=(1, team) if alone else (team,))
-
-
-def _lanes_filled(runs: int, dtype: np.dtype) -> float:
-    """The share of the widest vectors that is of use with a run in each lane."""
-    lanes = 64 // dtype.itemsize
-    filled = runs / (lanes * math.ceil(runs / lanes))
-    return WAITING * filled if runs > 1 else 0
 
 
 def for_function(traced: Traced, runs: int, size: int | None) -> Plan:

@@ -179,7 +179,8 @@ class Population:
         traced = Traced.of(_with_job(function), shared, own, self.dtype, self.version)
         # All the runs count, and not those at hand, on which no result may depend.
         plan = plans.for_function(traced, len(self.own["key"]), None)
-        return all_results(traced, plan._replace(heavy=self.plan.heavy), shared, own)
+        plan = plan._replace(heavy=self.plan.heavy, large=self.plan.large)
+        return all_results(traced, plan, shared, own)
 
     def _round_length(self, together: int) -> int:
         """The steps in the next round. No result depends on where the rounds end."""

@@ -15,6 +15,7 @@ from mlpjax import optim
 from mlpjax.base.programs import holds_user_code
 from mlpjax.base.trees import stack, take
 from mlpjax.engine import Run, arguments, map_runs, train_many
+from mlpjax.engine.plans import one_layout
 from mlpjax.engine.threads import concurrently
 from mlpjax.optim import FirstOrder, Method
 from mlpjax.studies import proposals
@@ -103,6 +104,7 @@ class Trainer:
         """Each request's runs. First-order runs are checked every epoch, or else every 64th."""
         lock, failed, results = threading.Lock(), threading.Event(), {}
 
+        @one_layout()
         def train_shape(number: int, places: list[int]) -> None:
             mine, reported = [requests[place] for place in places], 0.0
 

@@ -16,7 +16,8 @@ def along_paths(
 
     Training paths pass close to saddles. Fresh weights mostly do not.
     """
-    return searcher.follow(starts, 0, steps ** rng.uniform(size=len(starts))).w
+    partway = steps ** rng.uniform(size=len(starts))
+    return searcher.follow(starts, 0, partway.astype(int)).w
 
 
 def as_parents(starts: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from mlpjax import optim
 from mlpjax.base.errors import require_count
 from mlpjax.base.trees import Tree, dtype_of, norm, record
 from mlpjax.engine import train_many
+from mlpjax.engine.plans import one_layout
 from mlpjax.landscape.points.finders import ANY_INDEX, EigenvectorFollowing, RootFinder
 from mlpjax.landscape.surface import Surface, as_rows, surface_and_starts
 from mlpjax.optim.method import Hyperparameter, Info, Method, State
@@ -35,8 +36,6 @@ BOLD_SHARE, BOLD_REACH = 0.6, 3
 """A bold search turns careful after this share of its steps. Till then its reach is longer."""
 NUDGE, MOST_NUDGED = 0.1, 64
 """A typical gradient is found this share of a typical length away from up to so many starts."""
-LANES = 8
-"""A population is padded with idle runs to a multiple of this, so that all share one kernel."""
 
 
 @record
@@ -145,20 +144,13 @@ class Searcher:
         """One search from each row. `steps` and the method's numbers may be one for each."""
         if not len(starts):
             return Ends(starts, *np.zeros((3, 0)))
-        surface, count = self.surface, len(starts)
-        spare = -count % LANES if method.dense else 0
-        rows = np.minimum(np.arange(count + spare), count - 1)
-        limits = np.pad(np.broadcast_to(steps, count).astype(int), (0, spare))
+        problem, many = self.surface.problem, self.surface.tree(starts)
         search = Impatient(method, max(self.steps // PATIENCES, LEAST_PATIENCE))
-        search = jax.tree.map(lambda number: np.broadcast_to(number, count)[rows], search)
         options: dict[str, Any] = {"history_size": 2, "block_size": self.block_size}
-        many = surface.tree(starts[rows])
-        runs = train_many(
-            surface.problem, search, many, limits, gradient_tolerance=tolerance, **options
-        )
+        with one_layout():
+            runs = train_many(problem, search, many, steps, gradient_tolerance=tolerance, **options)
         slopes = runs.history["gradient_norm"][:, -1]
-        ends = (as_rows(runs.params), slopes, runs.steps, runs.state.stride)
-        return Ends(*(part[:count] for part in ends))
+        return Ends(as_rows(runs.params), slopes, runs.steps, runs.state.stride)
 
 
 def searcher_for(

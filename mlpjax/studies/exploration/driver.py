@@ -16,6 +16,7 @@ from mlpjax.base.precision import as_numpy
 from mlpjax.base.trees import Tree, flat, take
 from mlpjax.engine import Run
 from mlpjax.engine.checkpoints import digest
+from mlpjax.engine.plans import one_layout
 from mlpjax.landscape import Atlas, Basins
 from mlpjax.optim import Method
 from mlpjax.studies.exploration import views
@@ -173,8 +174,6 @@ def _train(
     subject: Subject, plan: Plan, journal: Journal, report: Progress
 ) -> tuple[dict[str, Tuned], dict[str, Run]]:
     """Tune each method on its final loss, and run it from the common starts."""
-    # The same options for a method's trials, its random starts and its map, so it compiles once.
-    options = {"record": _weights, "history_size": PATH_ENTRIES}
     seeds = int(np.clip(plan.runs // 16, 1, 4))
     whole = plan.runs + TRIALS * seeds
 
@@ -184,7 +183,7 @@ def _train(
     no_validation = dataclasses.replace(
         subject, task=dataclasses.replace(subject.task, validation=None)
     )
-    trainer = Trainer([no_validation], plan.methods, plan.steps, options, journal, progress)
+    trainer = Trainer([no_validation], plan.methods, plan.steps, PATHS, journal, progress)
     requests = [
         Request(name, trials[0].settings, 0, np.arange(plan.runs))
         for (name, _), trials in tune(trainer, TRIALS, seeds).items()
@@ -198,6 +197,10 @@ def _train(
 
 def _weights(state: Any) -> dict[str, jax.Array]:
     return {"weights": flat(state.params)}
+
+
+PATHS = {"record": _weights, "history_size": PATH_ENTRIES}
+"""The history of a method's trials, its random starts and its map, which so share a kernel."""
 
 
 def _descents(runs: Run) -> Descents:
@@ -247,10 +250,10 @@ def _find_basins(
     view: View,
     progress: Callable,
 ) -> tuple[Basins, Basins]:
-    options: dict[str, Any] = {"steps": how.steps, "batch_size": how.batch_size, "record": _weights}
+    options: dict[str, Any] = {"steps": how.steps, "batch_size": how.batch_size, **PATHS}
     options |= {"dtype": subject.dtype, "progress": progress, "size": plan.map_size}
     options["extent"] = [ticks[[0, -1]] for ticks in view.grid.ticks]
-    return (
-        landscape.basins(subject.problem, runs, atlas.minima),
-        landscape.basin_map(subject.problem, how.method, view.grid.plane, atlas.minima, **options),
-    )
+    problem, minima = subject.problem, atlas.minima
+    with one_layout():
+        grid = landscape.basin_map(problem, how.method, view.grid.plane, minima, **options)
+    return landscape.basins(problem, runs, minima), grid
