@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
 
 from mlpjax.base.trees import only_if
@@ -338,11 +339,9 @@ def acos(x: Array) -> Array:
 @functools.cache
 def _erfc_fit() -> np.ndarray:
     """(1 + 2x) exp(x²) erfc x in t = (x - 4) / (x + 4), as Shepherd and Laframboise fit it."""
-    from scipy.special import erfcx  # slow to import, and seldom needed
-
     t = np.polynomial.chebyshev.chebpts1(1000)  # so many that SciPy's rounding averages out
     x = 4 * (1 + t) / (1 - t)
-    excess = (1 + 2 * x) * erfcx(x) - 1.2
+    excess = (1 + 2 * x) * scipy.special.erfcx(x) - 1.2
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(t, excess, TERMS - 1))
 
 

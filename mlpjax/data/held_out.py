@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from mlpjax.data.splits import Rows
 from mlpjax.data.table import Table

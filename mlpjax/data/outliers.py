@@ -7,7 +7,7 @@ module finds them and says where they are. It never leaves a row out.
 import shlex
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from mlpjax.base.errors import InputError
 from mlpjax.data.encoding import mean_and_scale
@@ -135,7 +135,8 @@ def explained(column: Column, far: np.ndarray, witnesses: list[Column]) -> np.nd
     found = far & (tree.predict_proba(ranks)[:, 1] > least)
     if found.any() and (rest := far & ~found).any():  # a leaf is a box, but a peak is round
         points = (ranks / ranks.max(axis=0).clip(min=1))[:, tree.feature_importances_ > 0]
-        found[rest] = found[KDTree(points).query(points[rest], NEIGHBOURS)[1]].any(axis=1)
+        nearest = scipy.spatial.KDTree(points).query(points[rest], NEIGHBOURS)[1]
+        found[rest] = found[nearest].any(axis=1)
     return found | np.any([stands_apart(witness, ~far) for witness in witnesses], axis=0)
 
 

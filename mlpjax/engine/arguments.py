@@ -146,11 +146,31 @@ def as_problem(problem: Problem, params: Tree, dtype: np.dtype) -> Problem:
 
 def own_problems(given: dict[str, Any], runs: int, dtype: np.dtype) -> dict[str, Problem]:
     """Those of some arguments that are lists with a problem for each run, stacked."""
+
+    def stacked(name: str) -> Problem:
+        distinct, which = distinct_problems(name, given[name], runs, dtype)
+        return jax.tree.map(lambda leaf: Repeated(leaf, which), distinct)
+
     return {
-        name: _stack(name, value, runs, dtype)
+        name: stacked(name)
         for name, value in given.items()
         if isinstance(value, list) and value and all(isinstance(p, Problem) for p in value)
     }
+
+
+def distinct_problems(
+    name: str, problems: list[Problem], runs: int, dtype: np.dtype
+) -> tuple[Problem, np.ndarray]:
+    """The different problems of a list, stacked, and the place of each run's among them."""
+    if len(problems) != runs:
+        raise InputError(f"There are {runs} starts, but the {name} list has {len(problems)}.")
+    _, firsts, which = np.unique(list(map(id, problems)), return_index=True, return_inverse=True)
+    for place in firsts:
+        require_problem(problems[place])
+    try:
+        return stack([host_view(problems[place], dtype) for place in firsts]), which
+    except ValueError as error:
+        raise InputError(f"All in the {name} list need the same model, loss and shapes.") from error
 
 
 def version_of(job: Job, params: Tree, loss: Any) -> str:
@@ -185,17 +205,6 @@ def version_of(job: Job, params: Tree, loss: Any) -> str:
 
     versions = [str(version(probe, job, params)), str(loss and digest_of(loss))]
     return "".join(map(lasting, versions)) + "".join(v.removeprefix(lasting(v)) for v in versions)
-
-
-def _stack(name: str, problems: list[Problem], runs: int, dtype: np.dtype) -> Problem:
-    if len(problems) != runs:
-        raise InputError(f"There are {runs} starts, but the {name} list has {len(problems)}.")
-    _, firsts, which = np.unique(list(map(id, problems)), return_index=True, return_inverse=True)
-    try:
-        distinct = stack([host_view(problems[place], dtype) for place in firsts])
-    except ValueError as error:
-        raise InputError(f"All in the {name} list need the same model, loss and shapes.") from error
-    return jax.tree.map(lambda leaf: Repeated(leaf, which), distinct)
 
 
 def require_precision(problem: Problem, params: Tree) -> None:

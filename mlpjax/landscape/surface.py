@@ -39,8 +39,8 @@ class Surface:
 
     Attributes:
         like: weights alone. The problem already holds the `rest` of the model.
-        problems: if each run has a problem of its own, all of them, stacked. A function's `runs`
-            then says which run each row belongs to.
+        problems: if the runs have several problems, all of them, stacked. A function's `runs` then
+            says which of them each row belongs to.
     """
 
     problem: Problem
@@ -65,7 +65,7 @@ class Surface:
 
     @property
     def decay(self) -> np.ndarray:
-        """The weight penalty's l2, or each run's."""
+        """The weight penalty's l2, or each problem's."""
         problem = self.problems or self.problem
         return np.asarray(getattr(problem, "l2", 0), float)
 
@@ -76,7 +76,7 @@ class Surface:
 
     @functools.cached_property
     def lower_bound(self) -> np.ndarray:
-        """The problem's lower bound, or each run's."""
+        """The problem's lower bound, or each one's."""
         with computing_in(self.dtype):
             if self.problems is None or not jax.tree.leaves(self.problems):
                 return np.asarray(self.problem.lower_bound, float)

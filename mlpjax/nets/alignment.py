@@ -6,6 +6,7 @@ the changes that keep Σw², which are the ones that a loss with weight decay do
 """
 
 import numpy as np
+import scipy
 
 from mlpjax.nets.mlp import MLP, Layers, check_layers
 
@@ -81,13 +82,12 @@ def _match(
     net: MLP, goal: Matrices, layers: Matrices, depth: int, outgoing: bool, rigid: bool
 ) -> bool:
     """Give one layer's units the order and signs that agree best with the goal's."""
-    from scipy.optimize import linear_sum_assignment
-
     agreement = goal[depth].T @ layers[depth]
     if outgoing:
         agreement += goal[depth + 1][1:] @ layers[depth + 1][1:].T
     flips = can_flip(net, rigid)
-    places, order = linear_sum_assignment(np.abs(agreement) if flips else agreement, maximize=True)
+    gains = np.abs(agreement) if flips else agreement
+    places, order = scipy.optimize.linear_sum_assignment(gains, maximize=True)
     opposed = flips & (agreement[places, order] < 0)
     _permute(layers, depth, order)
     _flip(net, layers, depth, opposed)

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import scipy
 
 from mlpjax.base.errors import InputError
 from mlpjax.base.precision import computing_in
@@ -128,9 +129,7 @@ def _right_angles(units: _Units) -> np.ndarray:
 
 def _strengths(net: MLP, units: _Units) -> np.ndarray:
     """The standard deviation of what each unit adds to the output, together with its twins."""
-    from scipy.special import ndtri
-
-    z = ndtri(np.linspace(0.001, 0.999, 500))
+    z = scipy.special.ndtri(np.linspace(0.001, 0.999, 500))
     u = units.incoming[:, :1] + np.linalg.norm(units.incoming[:, 1:], axis=1)[:, None] * z
     with computing_in("float64"):
         values = np.asarray(net.hidden(u))

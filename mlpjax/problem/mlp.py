@@ -65,7 +65,7 @@ class MLPProblem(Supervised):
     @property
     def lower_bound(self) -> ArrayLike:
         low, high = self.net.head.limits
-        reachable = jnp.all((self.y > low) & (self.y < high)) & (self.measure is mse)
+        reachable = ((self.y > low) & (self.y < high)).all() & (self.measure is mse)
         return jnp.where(reachable, 0.0, -jnp.inf)
 
     def _columns(self, params: Tree) -> Float[Array, "outputs samples"]:

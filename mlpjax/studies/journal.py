@@ -79,17 +79,20 @@ class Journal:
 
     def train(self, name: str, **job: Any) -> Run:
         """`train_many`, with a checkpoint among the pieces."""
-        if self.folder is None:
-            return train_many(**job)
-        try:
-            return train_many(**job, checkpoint=self._file(name))
-        except CheckpointError as error:
-            error.path.unlink()
-        return train_many(**job, checkpoint=self._file(name))
+        return train_with_scratch(job, self.folder and self._file(name))
 
     def _file(self, name: str) -> Path:
         require_own_archive(file := Path(self.folder or "", f"{name}.npz"))
         return file
+
+
+def train_with_scratch(job: dict[str, Any], file: Path | None) -> Run:
+    """`train_many` with a checkpoint that is replaced if it is damaged or out of date."""
+    try:
+        return train_many(**job, checkpoint=file)
+    except CheckpointError as error:
+        error.path.unlink(missing_ok=True)
+    return train_many(**job, checkpoint=file)
 
 
 def unfinished_settings(folder: Path) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from mlpjax.base import programs
 from mlpjax.base.errors import InputError
 from mlpjax.base.precision import computing_in
 from mlpjax.base.trees import Tree, size_of, stack
-from mlpjax.engine import arguments
+from mlpjax.engine import Run, arguments
 from mlpjax.engine.checkpoints import digest
 from mlpjax.nets import MLP
 from mlpjax.problem import MLPProblem
@@ -134,3 +134,10 @@ def metric_at(task: Task, params: Tree, dtype: np.dtype) -> float:
     if value.size != 1 or value.dtype.kind not in "biuf":
         raise InputError(f"A task's metric must give one number, not {value!r:.60}.")
     return float(value.item())
+
+
+def metric_of(task: Task, run: Run, dtype: np.dtype) -> float:
+    """A run's metric: at its best weights if the task has a validation, and else at its last."""
+    if task.validation is not None:
+        return metric_at(task, run.best_params, dtype)
+    return np.inf if run.status == "diverged" else metric_at(task, run.params, dtype)

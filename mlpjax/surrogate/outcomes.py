@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from mlpjax.data import Encoding
 from mlpjax.surrogate.predictions import Predictions

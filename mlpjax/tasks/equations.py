@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.special import softmax
 
 from mlpjax.base.errors import InputError, require_count
 from mlpjax.base.precision import call_detached, computing_in
@@ -104,7 +104,7 @@ def cole_hopf(x: np.ndarray, t: np.ndarray, viscosity: float) -> np.ndarray:
     reach = (40 + 1 / (np.pi * viscosity)) ** 0.5
     s = np.arange(-reach, reach, 0.1 / max(1, viscosity**0.5))
     y = x[:, None] - np.sqrt(4 * viscosity * t)[:, None] * s
-    weights = softmax(-(s**2) - np.cos(np.pi * y) / (2 * np.pi * viscosity), axis=1)
+    weights = scipy.special.softmax(-(s**2) - np.cos(np.pi * y) / (2 * np.pi * viscosity), axis=1)
     return -np.sum(weights * np.sin(np.pi * y), axis=1)
 
 

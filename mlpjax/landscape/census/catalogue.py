@@ -14,8 +14,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.csgraph import maximum_flow
+import scipy
 
 from mlpjax.landscape.points import equivalence
 from mlpjax.landscape.points.quadratic import Quadratic, batches, length, quadratic
@@ -107,7 +106,7 @@ class Catalogue:
         return [
             len(entry.origins)
             if len(starts) > 1 and max(entry.origins) < 0
-            else int(maximum_flow(graph, source, number).flow_value)
+            else int(scipy.sparse.csgraph.maximum_flow(graph, source, number).flow_value)
             for number, entry in enumerate(self.entries)
         ]
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from mlpjax.base import programs
 from mlpjax.base.precision import computing_in
@@ -206,7 +206,7 @@ def locate(family: Family, one: np.ndarray, other: np.ndarray, f: Callable[[Node
 
     if f(at(0)) * f(at(1)) >= 0:
         return min(at(0), at(1), key=lambda node: abs(f(node)))
-    return at(brentq(lambda share: f(at(share)), 0, 1, xtol=SETTLED, disp=False))
+    return at(scipy.optimize.brentq(lambda share: f(at(share)), 0, 1, xtol=SETTLED, disp=False))
 
 
 def departures(

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import csgraph_from_dense, dijkstra
+import scipy
 
 from mlpjax.base.errors import InputError, require_count
 from mlpjax.base.trees import Tree, record
@@ -237,8 +237,10 @@ class Network:
         matrix = np.full((len(self.minima),) * 2, np.inf)
         for pair, cost in costs.items():
             matrix[pair] = cost
-        graph = csgraph_from_dense(matrix, null_value=np.inf)
-        totals, previous = dijkstra(graph, directed=False, indices=0, return_predecessors=True)
+        graph = scipy.sparse.csgraph.csgraph_from_dense(matrix, null_value=np.inf)
+        totals, previous = scipy.sparse.csgraph.dijkstra(
+            graph, directed=False, indices=0, return_predecessors=True
+        )
 
         def route(to: int) -> list[int]:
             return [*route(int(previous[to])), to] if to else [0]

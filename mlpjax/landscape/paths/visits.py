@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy
 
 from mlpjax.base.errors import InputError
 from mlpjax.base.trees import Tree, record
@@ -99,14 +100,12 @@ def plateaus(problem: Problem, weights: Tree) -> Plateaus:
 
 def _stretches(slopes: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
     """For each plateau, its rows, and those of the gradient's peaks on either side."""
-    from scipy.signal import find_peaks
-
     if not slopes.any():
         return []
     # The slight tilt breaks ties, or each of several equally deep dips would count in full.
     slopes = slopes + ROUNDING * slopes.max() * np.linspace(1, 1.001, len(slopes))
     walled = np.pad(slopes, 1, constant_values=slopes.max())
-    dips = find_peaks(-np.log(walled), prominence=np.log(CONTRAST))[0] - 1
+    dips = scipy.signal.find_peaks(-np.log(walled), prominence=np.log(CONTRAST))[0] - 1
     bounds = itertools.pairwise([0, *dips, len(slopes) - 1])
     peaks = [start + int(slopes[start : stop + 1].argmax()) for start, stop in bounds]
 

@@ -14,7 +14,7 @@ from mlpjax.base.models import pick, split
 from mlpjax.base.precision import computing_in, float_type
 from mlpjax.base.trees import Tree, is_key, take
 from mlpjax.engine import Run
-from mlpjax.engine.arguments import as_problem, as_weights, count_runs, own_problems
+from mlpjax.engine.arguments import as_problem, as_weights, count_runs, distinct_problems
 from mlpjax.engine.threads import concurrently
 from mlpjax.landscape.points.quadratic import SLIGHT, Quadratic, batches, quadratic
 from mlpjax.landscape.points.stationarity import can_still_gain, exacting, is_stationary
@@ -67,15 +67,16 @@ def diagnose(problem: Problem | list[Problem], params: Tree, *, dtype: Any = "fl
     like = take(params, 0) if many else params
     require_dense("diagnose", like)
     points = as_rows(params) if many else as_vector(params)[None]
-    problems = own_problems({"problem": problem}, len(points), dtype).get("problem")
-    first: Any = problem if problems is None else take(problems, 0)
-    shared = Surface(as_problem(first, like, dtype), like)
+    each = problem if isinstance(problem, list) else [problem] * len(points)
+    distinct, which = None, np.zeros(len(points), int)
+    if len(each) != len(points) or any(one is not each[0] for one in each):
+        distinct, which = distinct_problems("problem", each, len(points), dtype)
+    surface = Surface(as_problem(each[0], like, dtype), like, problems=distinct)
 
     def diagnose_batch(rows: np.ndarray) -> list[Verdict]:
-        own = problems and dataclasses.replace(shared, problems=take(problems, rows))
-        return _verdicts(quadratic(own or shared, points[rows], eps))
+        return _verdicts(quadratic(surface, points[rows], eps, which[rows]))
 
-    tasks = [functools.partial(diagnose_batch, rows) for rows in batches(shared, len(points))]
+    tasks = [functools.partial(diagnose_batch, rows) for rows in batches(surface, len(points))]
     verdicts = [verdict for batch in concurrently(tasks, threading.Event()) for verdict in batch]
     return verdicts if many else verdicts[0]
 

@@ -1,6 +1,7 @@
 """Points where the gradient jumps, as it does where a ReLU switches on."""
 
 import numpy as np
+import scipy
 
 from mlpjax.landscape.points.quadratic import Quadratic, draws, length
 from mlpjax.landscape.points.stationarity import is_stationary
@@ -95,8 +96,6 @@ def _directions(model: Quadratic) -> np.ndarray:
 
 def _shortest_mixture(vectors: np.ndarray) -> np.ndarray:
     """The point of the vectors' convex hull that is nearest to zero."""
-    from scipy.optimize import nnls
-
     system = np.vstack([np.nan_to_num(vectors.T, posinf=0, neginf=0), np.ones(len(vectors))])
-    weights, _ = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(vectors))
+    weights, _ = scipy.optimize.nnls(system, np.eye(len(system))[-1], maxiter=100 * len(vectors))
     return weights @ vectors / weights.sum()

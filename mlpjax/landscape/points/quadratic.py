@@ -93,7 +93,7 @@ class Quadratic:
         return ((name, value) for name, value in values if isinstance(value, np.ndarray))
 
     def own(self, numbers: np.ndarray) -> np.ndarray:
-        """A number for each point, from the surface's one for all runs, or one for each run."""
+        """A number for each point, from the surface's one for all, or one for each problem."""
         return numbers[self.runs] if numbers.ndim else np.full(len(self), numbers)
 
     def loss_after(self, step: np.ndarray) -> np.ndarray:
@@ -179,13 +179,13 @@ def batches(surface: Surface, count: int) -> list[np.ndarray]:
 
 
 @np.errstate(all="ignore")  # a diverged run's numbers overflow, and `finite` then says so
-def quadratic(surface: Surface, w: np.ndarray, eps: float = EPS) -> Quadratic:
-    """The model at each row of w.
+def quadratic(surface: Surface, w: np.ndarray, eps: float = EPS, runs: Any = 0) -> Quadratic:
+    """The model at each row of w, on the surface's problem with that row's number in `runs`.
 
     The scales make each row of SMS sum to 1, where M is |H| plus terms that keep noise from being
     scaled up into curvature.
     """
-    runs, arithmetic = np.arange(len(w)), np.finfo(surface.dtype)
+    runs, arithmetic = np.broadcast_to(runs, len(w)), np.finfo(surface.dtype)
     (loss, gradient), hessian = surface.loss_and_gradient(w, runs), surface.hessian(w, runs)
 
     # An entry may be what rounding left of large terms that cancel. Shaking the weights shows how

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from matplotlib.axes import Axes
 
 from mlpjax.base.errors import InputError
@@ -22,14 +23,12 @@ MARKS = {"fold": ("o", "fold"), "branch": ("s", "branch point")}
 
 def plot_transition_path(ax: Axes, path: TransitionPath, legend: bool = True) -> Axes:
     """The loss at each minimum and saddle in turn. The curve between them only guides the eye."""
-    from scipy.interpolate import CubicHermiteSpline
-
     weights = [as_vector(point.params) for point in path.points]
     along = np.r_[0, np.cumsum(np.linalg.norm(np.diff(weights, axis=0), axis=1))]
     losses = np.array([point.loss for point in path.points])
     if path.saddles:
         fine = np.linspace(along[:-1], along[1:], 20).T.ravel()
-        curve = CubicHermiteSpline(along, losses, np.zeros_like(losses))
+        curve = scipy.interpolate.CubicHermiteSpline(along, losses, np.zeros_like(losses))
         ax.plot(fine, curve(fine), color=INK, linewidth=1)
     for first, (kind, marker) in enumerate((("minimum", "o"), ("saddle", "v"))):
         style: dict[str, Any] = {"color": VERDICT_COLOURS[kind], "label": kind if legend else None}

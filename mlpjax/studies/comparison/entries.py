@@ -20,7 +20,7 @@ from mlpjax.studies.metadata import provenance
 from mlpjax.studies.methods import Search, storable
 from mlpjax.studies.search import FINAL, Request, Trainer, Trial, data_losses, tune
 from mlpjax.studies.sources import source_name
-from mlpjax.studies.subject import MOST_DENSE_PARAMETERS, Subject, metric_at
+from mlpjax.studies.subject import MOST_DENSE_PARAMETERS, Subject, metric_of
 
 HISTORY_SIZE = 96
 TUNING_SEEDS = 4
@@ -75,20 +75,20 @@ def _final_runs(
     requests = [Request(name, t[0].settings, r, starts[r]) for (name, r), t in searches.items()]
     finals = trainer.train("final", requests, FINAL, each_epoch=True)
     timings = time_trials(trainer, searches, runs)
-    tasks = [
-        functools.partial(_verdicts, trainer, *each) for each in zip(requests, finals, strict=True)
-    ]
-    verdicts = concurrently(tasks, threading.Event())
     order = np.argsort(np.concatenate(starts))
+    by_method = {
+        name: [each for each in zip(requests, finals, strict=True) if each[0].name == name]
+        for name in trainer.methods
+    }
+    tasks = [functools.partial(_verdicts, trainer, own) for own in by_method.values()]
+    verdicts = dict(zip(by_method, concurrently(tasks, threading.Event()), strict=True))
 
     def entry(name: str) -> Entry:
-        own = [place for place, request in enumerate(requests) if request.name == name]
-        arrays = map(_arrays, trainer.replicates, [finals[place] for place in own])
-        judged = [verdict for place in own for verdict in verdicts[place]]
+        arrays = map(_arrays, trainer.replicates, [runs for _, runs in by_method[name]])
         return Entry(
             family=trainer.methods[name].family,
             tunings=[_tuning(searches[name, r], timings[name, r]) for r in range(count)],
-            verdicts=[judged[place] for place in order] if judged else [],
+            verdicts=[verdicts[name][place] for place in order] if verdicts[name] else [],
             **jax.tree.map(lambda *parts: np.concatenate(parts)[order], *arrays),
         )
 
@@ -125,25 +125,19 @@ def _arrays(subject: Subject, runs: Run) -> dict[str, Any]:
     }
 
 
-def _verdicts(trainer: Trainer, request: Request, runs: Run) -> list[Verdict]:
-    subject, method = trainer.replicates[request.replicate], trainer.plan(request)[0]
-    if subject.parameters > MOST_DENSE_PARAMETERS:
+def _verdicts(trainer: Trainer, finals: list[tuple[Request, Run]]) -> list[Verdict]:
+    """The verdicts on a method's runs, replicate after replicate."""
+    if trainer.replicates[0].parameters > MOST_DENSE_PARAMETERS:
         return []
-    problems = [method.minimised(subject.problem, take(runs.state, i)) for i in range(len(runs))]
-    shared = all(problem is subject.problem for problem in problems)
-    return diagnose(subject.problem if shared else problems, runs)
+    problems = []
+    for request, runs in finals:
+        method, problem = trainer.plan(request)[0], trainer.replicates[request.replicate].problem
+        problems += [method.minimised(problem, take(runs.state, i)) for i in range(len(runs))]
+    ends = jax.tree.map(lambda *parts: np.concatenate(parts), *(runs.params for _, runs in finals))
+    return diagnose(problems, ends)
 
 
 def _metrics(subject: Subject, runs: Run) -> np.ndarray:
     """A run that has no finite metric counts as the worst."""
-    stopped = subject.task.validation is not None
-    many = runs.best_params if stopped else runs.params
-    values = np.array(
-        [
-            metric_at(subject.task, take(many, i), subject.dtype)
-            if stopped or status != "diverged"
-            else np.inf
-            for i, status in enumerate(runs.status)
-        ]
-    )
+    values = np.array([metric_of(subject.task, run, subject.dtype) for run in runs])
     return np.where(np.isfinite(values), values, np.inf)

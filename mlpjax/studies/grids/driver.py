@@ -21,15 +21,16 @@ from mlpjax.base.errors import InputError, require_count
 from mlpjax.base.models import is_array, join, pick, split, weights_of
 from mlpjax.base.precision import computing_in
 from mlpjax.base.trees import size_of
-from mlpjax.engine import Run, hosts, train_many
+from mlpjax.engine import Run, hosts
 from mlpjax.engine.arguments import run_keys
-from mlpjax.engine.checkpoints import CheckpointError, digest
+from mlpjax.engine.checkpoints import digest
 from mlpjax.engine.threads import concurrently
 from mlpjax.landscape import Verdict, diagnose
 from mlpjax.loop.history import RESERVED, as_recorded, columns_of
 from mlpjax.optim import Method
 from mlpjax.studies.grids.cells import Cell, as_one_job, combinations, make_cell
-from mlpjax.studies.subject import MOST_DENSE_PARAMETERS, metric_at
+from mlpjax.studies.journal import train_with_scratch
+from mlpjax.studies.subject import MOST_DENSE_PARAMETERS, metric_of
 
 COLUMNS = ("run", "loss", "metric", "steps", "work", "status", "verdict", "morse_index")
 Columns = dict[str, Any]
@@ -167,16 +168,14 @@ class _Work:
         file = self.folder and self._file("population", digest([c.stored_name for c in cells]))
         job = as_one_job(cells, progress=lambda share: self._reach(group, training=share))
         self._reach(group, training=0)
-        try:
-            runs = train_many(**job, checkpoint=file)
-        except CheckpointError as error:  # it is only scratch work
-            error.path.unlink(missing_ok=True)
-            runs = train_many(**job, checkpoint=file)
+        runs = train_with_scratch(job, file)
         verdicts, count = _verdicts(job, runs), len(cells[0].keys)
         for place, (number, cell) in enumerate(zip(group, cells, strict=True)):
             rows = slice(place * count, (place + 1) * count)
-            failed = isinstance(verdicts, str)  # perhaps through another cell's fault
-            own = _verdicts(as_one_job([cell]), runs[rows]) if failed else verdicts[rows]
+            if not isinstance(verdicts, str):
+                own: Verdicts = verdicts[rows]
+            else:  # the fault may be another cell's
+                own = _verdicts(as_one_job([cell]), runs[rows]) if len(cells) > 1 else verdicts
             self.done[number] = _bare(runs[rows], cell), own
             if self.folder:
                 write_archive(self._file("cell", cell.stored_name), self.done[number])
@@ -194,7 +193,7 @@ class _Work:
         columns = _columns(runs, verdicts)
         with self.attempt(number):
             if cell.task.metric:
-                columns["metric"] = [_metric(cell, run) for run in runs]
+                columns["metric"] = [metric_of(cell.task, run, cell.dtype) for run in runs]
         with self.attempt(number), computing_in(cell.dtype):
             if describe:
                 more = pd.DataFrame(list(map(_on_host, map(describe, runs, verdicts))))
@@ -267,12 +266,6 @@ def _minimised(method: Method, problem: Any, runs: Run) -> Any:
         return problem
     problems = problem if isinstance(problem, list) else [problem] * len(runs)
     return [pick(method, k).minimised(each, pick(runs.state, k)) for k, each in enumerate(problems)]
-
-
-def _metric(cell: Cell, run: Run) -> float:
-    if cell.validation is not None:
-        return metric_at(cell.task, run.best_params, cell.dtype)
-    return np.inf if run.status == "diverged" else metric_at(cell.task, run.params, cell.dtype)
 
 
 def _columns(runs: Run, verdicts: list[Verdict | None]) -> Columns:
