@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
@@ -93,7 +94,7 @@ def _over_block(traced: Traced, vectorised: bool, quickly: bool) -> tuple[Callab
         if vectorised:
             return jax.vmap(with_shared)(*leaves[shared:])
         # Without `vmap` a branch that is not taken costs nothing.
-        return take(with_shared(*take(leaves[shared:], 0)), None)
+        return [jnp.expand_dims(result, 0) for result in with_shared(*take(leaves[shared:], 0))]
 
     matrices = [
         math.prod(equation.invars[0].aval.shape[:-2]) + vectorised  # type: ignore[attr-defined]

@@ -29,6 +29,25 @@ def draw(runs):
     return jax.tree.map(np.asarray, mj.init(jax.random.key(0), mj.MLP([2, 3, 1]), runs=runs))
 
 
+def test_a_single_run_may_have_constants_among_its_results():
+    found = mj.map_runs(lambda x: (x, False, 2, 0.5), (), (np.ones(1),))
+    assert [column.tolist() for column in found] == [[1], [False], [2], [0.5]]
+    run = mj.train(mj.objective(lambda w: jnp.sum((w - 1) ** 2)), mj.optim.scg(), np.zeros(2), 20)
+    assert_allclose(run.params, 1)
+
+
+def test_a_study_lays_out_few_runs_as_it_does_many():
+    job = types.SimpleNamespace(method=mj.optim.sgd(), share=1, batch_size=None, problem=table(75))
+    costs = job.problem.costs(None)
+
+    def in_lanes(runs):
+        return plans.for_training(job, costs, 13, runs, None, np.dtype(float)).many
+
+    assert [in_lanes(runs) for runs in (1, 2, 16)] == [False, False, True]
+    with plans.one_layout():
+        assert all(in_lanes(runs) for runs in (1, 2, 16))
+
+
 @compiled
 @pytest.mark.main_path
 @pytest.mark.parametrize("method", [mj.optim.adam(0.01), mj.optim.lm()], ids=["adam", "lm"])
