@@ -20,6 +20,8 @@ AGREEMENTS, DISAGREEMENTS = 2, 3
 """What passes a kernel, and what fails it. One tied comparison can make a run differ by chance."""
 JITTER = 0.01
 """Trials start this far from the real runs, and so not at a minimum, where all is rounding."""
+FAR = 0.3
+"""From there Newton's method may reach rounding again, so every other trial moves by this too."""
 NUDGE_ULPS, MARGIN = 16, 30
 
 Arrays = Sequence[np.ndarray]
@@ -61,7 +63,7 @@ def judge(
 ) -> Verdict:
     """Compare `kernel`, of many runs, with `xla`, of the shared inputs and one, near some runs."""
     random = np.random.default_rng(0)
-    trials = [_shrunk(array[np.arange(TRIALS) % len(array)], JITTER, random) for array in own]
+    trials = [_trials_near(array, random) for array in own]
     # A run must give the same bits in every lane, whoever its neighbours are.
     together = kernel(trials) if width > 1 else ()
     agreed = disagreed = 0
@@ -131,6 +133,14 @@ def _has_diverged(found: Arrays, expected: Arrays) -> bool:
 
 def _epsilon(array: Any) -> float:
     return float(np.finfo(array.dtype).eps) if array.dtype in (np.float32, np.float64) else 0.0
+
+
+def _trials_near(runs: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """One input of all the trials. Settings and zeros choose branches, so they do not move far."""
+    trials = _shrunk(runs[np.arange(TRIALS) % len(runs)], JITTER, random)
+    if trials.dtype.kind == "f" and trials.ndim > 1:
+        trials[1::2] += np.sign(trials[1::2]) * random.uniform(FAR / 2, FAR, trials[1::2].shape)
+    return trials
 
 
 def _shrunk(array: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:

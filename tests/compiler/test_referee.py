@@ -87,6 +87,13 @@ def test_a_right_kernel_passes_at_a_minimum_and_beside_diverged_runs(dtype):
     assert verdict(descend, mixed) is Verdict.PASSED
 
 
+def test_newtons_method_passes_although_it_reaches_rounding_within_the_check():
+    wells = mj.objective(lambda w: (w[0] ** 2 - 1) ** 2 + w[1] ** 2)
+    finder = mj.landscape.EigenvectorFollowing(0)
+    runs = mj.train_many(wells, finder, np.tile([1 + 1e-9, 0], (8, 1)), 5)
+    assert "compiled" in runs.computed_on
+
+
 def test_runs_that_all_diverge_show_nothing():
     assert verdict(descend, STARTS, rate=1e200) is Verdict.UNTESTED
 
