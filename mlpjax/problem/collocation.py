@@ -32,6 +32,9 @@ T = TypeVar("T")
 BLOCK_ROWS, MOST_BLOCKS = 64, 4
 """How a symmetric product is cut up. Smaller blocks, or more, would save little arithmetic."""
 
+_forward = jax.jit(forward, static_argnums=0)
+"""JAX remembers a jitted function's derivatives, which take most of a residual's tracing."""
+
 
 @record
 class Terms:
@@ -72,7 +75,11 @@ class Terms:
         return list(zip(residuals, rows, strict=True))
 
     def _of_weights(self, residual: Callable, rest: Rest | None) -> Callable[[Tree, Array], Array]:
-        apply = functools.partial(forward, self.net) if isinstance(self.net, MLP) else self.net
+        apply = self.net
+        if isinstance(self.net, MLP):
+            # An activation that is given as a function may compute something else next time.
+            named = {type(self.net.activation), type(self.net.output_activation)} == {str}
+            apply = functools.partial(_forward if named else forward, self.net)
 
         def at_point(params: Tree, z: Array) -> Array:
             model, *unknowns = self._parts(join(params, cast_floats(rest, z.dtype)))

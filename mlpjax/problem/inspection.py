@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from mlpjax.base.errors import InputError
@@ -49,7 +49,7 @@ def split_for(
             if is_read and (is_key(leaf) or is_raw_key(leaf)):
                 slots[i] = Slot.NOISE
     if "stop_gradient" in operations:
-        reached = _with_gradient(*arguments)
+        reached = _with_gradient(program, weights)
         for i, is_reached, is_read in zip(order, reached, read, strict=False):
             if is_read and not is_reached and any(reached):
                 slots[i] = Slot.ARRAY
@@ -90,14 +90,18 @@ def _data_loss(weights: Tree, rest: Rest | None, problem: Any) -> jax.Array:
     return problem.carrying(rest).data_loss(weights)
 
 
-def _with_gradient(weights: Tree, rest: Rest | None, problem: Any) -> list[bool]:
-    """For each array of weights, whether the derivative of the loss reaches it."""
+def _with_gradient(loss: ClosedJaxpr, weights: Tree) -> list[bool]:
+    """For each array of weights, whether the derivative of a traced `_data_loss` reaches it."""
+    count = len(jax.tree.leaves(weights))
+    types = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in loss.in_avals]
 
-    def slope(direction: Tree, weights: Tree, *others: Any) -> jax.Array:
-        return jax.jvp(lambda w: _data_loss(w, *others), (weights,), (direction,))[1]
+    def slope(direction: list, inputs: list) -> list:
+        def of_weights(*weights: Any) -> list:
+            return jaxpr_as_fun(loss)(*weights, *inputs[count:])
 
-    program = trace(slope, weights, weights, rest, problem)
-    return _needed(program.jaxpr)[: len(jax.tree.leaves(weights))]
+        return jax.jvp(of_weights, inputs[:count], direction)[1]
+
+    return _needed(trace(slope, types[:count], types).jaxpr)[:count]
 
 
 def _would_be_trained(problem: Any, model: Tree, index: int, many: bool) -> bool:
@@ -105,9 +109,8 @@ def _would_be_trained(problem: Any, model: Tree, index: int, many: bool) -> bool
     slots = slots_of(model)
     slots[index] = Slot.WEIGHT
     try:
-        reached = _with_gradient(
-            *_shapes(*split(model, slots), jnp.result_type(float), many), problem
-        )
+        weights, rest = _shapes(*split(model, slots), jnp.result_type(float), many)
+        reached = _with_gradient(trace(_data_loss, weights, rest, problem), weights)
     except (TypeError, ValueError, IndexError):  # floats cannot serve as indices
         return False
     return reached[slots[:index].count(Slot.WEIGHT)]
