@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mlpjax as mj
+from mlpjax.studies import journal
 from mlpjax.studies.grids import driver
 
 X = np.linspace(-1, 2, 7)
@@ -46,7 +47,7 @@ def populations(monkeypatch):
         sizes.append(len(job["keys"]))
         return mj.train_many(**job)
 
-    monkeypatch.setattr(driver, "train_many", train_many)
+    monkeypatch.setattr(journal, "train_many", train_many)
     return sizes
 
 
