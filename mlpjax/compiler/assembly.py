@@ -146,6 +146,16 @@ class Assembly:
             f"shufflevector {kind} {first.text}, {kind} poison, {lanes}", value.dtype, True
         )
 
+    def shuffle(self, a: Scalar, b: Scalar, order: Sequence[int]) -> Scalar:
+        """Some lanes of two vectors. Those of the second are numbered after those of the first."""
+        numbers = f"<{self.lanes} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
+        instruction = f"shufflevector {self.typed(a)}, {self.typed(b)}, {numbers}"
+        return self.compute(instruction, a.dtype, True)
+
+    def lane(self, vector: Scalar, number: int) -> Scalar:
+        """The number in one lane."""
+        return self.compute(f"extractelement {self.typed(vector)}, i32 {number}", vector.dtype)
+
     def any(self, condition: Scalar) -> Scalar:
         """Whether a condition holds in any lane."""
         if not condition.wide:

@@ -119,6 +119,15 @@ def _nextafter(x: Array, towards: Array) -> Array:
     return jnp.where(is_nan, jnp.nan, lax.bitcast_convert_type(new, x.dtype))
 
 
+def _power_in_halves(x: Array, halves: int) -> Array:
+    """x^(halves / 2), with a root and a few products in place of a logarithm."""
+    if halves % 2 == 0:
+        return lax.integer_pow(x if halves > 0 else 1 / x, abs(halves) // 2)
+    x = jnp.where((x == 0) | (x == -np.inf), abs(x), x)  # as `pow` treats them
+    root = jnp.sqrt(x) if halves > 0 else lax.rsqrt(x)
+    return root * _power_in_halves(x, halves - np.sign(halves).item())
+
+
 def _stack(*parts: Array, axis: int) -> Array:
     return lax.concatenate([lax.expand_dims(part, [axis]) for part in parts], axis)
 
@@ -147,6 +156,7 @@ DEFINITIONS: dict[str, Callable] = {
     "sort": _sort,
     "top_k": _top_k,
     "nextafter": _nextafter,
+    "power_in_halves": _power_in_halves,
     "stack": _stack,
     "unstack": _unstack,
     "tile": _tile,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from mlpjax.compiler import arrays, scalars
 from mlpjax.compiler.arrays import Array, Formula, Map, Reduce, View
-from mlpjax.compiler.assembly import Scalar
+from mlpjax.compiler.assembly import Assembly, Scalar
 from mlpjax.compiler.elements import INT32, INT64
 from mlpjax.compiler.memory import Index, Memory
 from mlpjax.compiler.program import Var
@@ -25,6 +25,8 @@ LONGEST_TILE = 320
 """The most instructions in a tile of sums. More would mainly take longer to compile."""
 SUMS_IN_FLIGHT = 8
 """A processor needs about this many independent sums to keep its multipliers busy."""
+CHEAP_TURN, FEWEST_TURNS = 24, 8
+"""Splitting a sum pays until a turn has so many instructions, and while so many turns are left."""
 MOST_NEIGHBOURS = 5
 """Inside a loop, up to this many elements are computed side by side to hide their latency."""
 SHORTEST_SPREAD = 6
@@ -133,6 +135,20 @@ class Nests:
                 self.put(target, tile, values)
                 self.put(arrays.moved(target, target.shape, (1, 0)), tile, values)
 
+    def write_lane_sums(self, target: Array, array: Array) -> None:
+        """Compute an array, and write each element's sum over the lanes."""
+        target, array = arrays.merged([target, array])
+        room, sizes = max(self.code.lanes, SUMS_IN_FLIGHT), list[int]()
+        room = max(min(room, LONGEST_TILE // arrays.cost(array.formula)), 1)
+        for length in reversed(array.shape):
+            sizes.insert(0, min(length, room // math.prod(sizes), self.code.lanes))
+
+        def write_tile(tile: Tile) -> None:
+            values = self.evaluate(array.formula, tile)
+            self.put(target, tile, across_lanes(self.code, scalars.add, values))
+
+        self._each_tile(Tile(), array.shape, tuple(sizes), False, write_tile)
+
     def put(self, target: Array, tile: Tile, values: Sequence[Scalar]) -> None:
         """Store a tile's elements."""
         view = target.formula
@@ -176,6 +192,7 @@ class Nests:
         spread = not tile.is_spread and self._suits_lanes(operand, formula.over, last)
         wide = spread or tile.is_spread or arrays.is_varying(operand)
         lengths, is_nested = self._in_vectors(formula.over, spread), arrays.has_reduce(operand)
+        cost = len(tile.points) * (arrays.cost(operand) + 1)
 
         def include(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
             inner = self._extended(tile, steps, [(0,) * len(steps)], formula.over, spread)
@@ -189,33 +206,43 @@ class Nests:
             return totals
 
         def loops(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
-            if len(steps) == len(lengths):
-                return include(totals, steps)
-            has_mask = spread and len(steps) == len(lengths) - 1 and formula.over[-1] % code.lanes
-            if whole := lengths[len(steps)] - bool(has_mask):
-                with code.loop(whole, totals) as loop:
-                    loop.carried = loops(loop.carried, [*steps, Index.of(loop.index)])
-                totals = loop.carried
-            return include(totals, [*steps, Index(whole)]) if has_mask else totals
+            if len(steps) == len(lengths) - 1:
+                return innermost(totals, steps)
+            with code.loop(lengths[len(steps)], totals) as loop:
+                loop.carried = loops(loop.carried, [*steps, Index.of(loop.index)])
+            return loop.carried
 
-        totals = [code.widen(formula.identity, wide)] * len(tile.points)
-        if math.prod(lengths) * len(tile.points) * (arrays.cost(operand) + 1) <= 2 * self.unrolled:
+        def innermost(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
+            # Each of a few sums is split into several, which take the terms in turn.
+            whole, count = formula.over[-1] // (code.lanes if spread else 1), len(totals)
+            ways = 1 if is_nested else self._ways(count, cost, whole)
+            if whole:
+                with code.loop(whole // ways, totals + zeros * (ways - 1)) as loop:
+                    for way in range(ways):
+                        own, step = (
+                            slice(way * count, (way + 1) * count),
+                            Index.of(loop.index, ways),
+                        )
+                        loop.carried[own] = include(loop.carried[own], [*steps, step.shifted(way)])
+                combine = functools.partial(formula.combine, code)
+                totals = [functools.reduce(combine, loop.carried[k::count]) for k in range(count)]
+            for left in range(whole - whole % ways, lengths[-1]):
+                totals = include(totals, [*steps, Index(left)])
+            return totals
+
+        totals = zeros = [code.widen(formula.identity, wide)] * len(tile.points)
+        if not is_nested and math.prod(lengths) * cost <= 2 * self.unrolled:
             for steps in itertools.product(*map(range, lengths)):
                 totals = include(totals, list(map(Index, steps)))
         else:
             totals = loops(totals, [])
-        return [self.across_lanes(formula.combine, total) for total in totals] if spread else totals
+        return across_lanes(code, formula.combine, totals) if spread else totals
 
-    def across_lanes(self, combine: Callable[..., Scalar], value: Scalar) -> Scalar:
-        """Combine the lanes of a vector, half with half."""
-        code, value = self.code, self.code.widen(value)
-        kind, half = code.type(value.dtype, True), code.lanes // 2
-        while half:
-            order = (f"i32 {k + half}" if k < half else "i32 poison" for k in range(code.lanes))
-            upper = f"{code.typed(value)}, {kind} poison, <{code.lanes} x i32> <{', '.join(order)}>"
-            value = combine(code, value, code.compute(f"shufflevector {upper}", value.dtype, True))
-            half //= 2
-        return code.compute(f"extractelement {code.typed(value)}, i32 0", value.dtype)
+    def _ways(self, sums: int, cost: int, terms: int) -> int:
+        """Into how many parts each sum is split, so that no addition waits for the one before."""
+        if self.code.lanes == 1:  # a GPU has other threads to run meanwhile
+            return 1
+        return max(1, min(SUMS_IN_FLIGHT // sums, CHEAP_TURN // cost, terms // FEWEST_TURNS))
 
     def _suits_lanes(self, formula: Formula, shape: tuple[int, ...], axis: int) -> bool:
         """Whether the lanes are free, and neighbours along the last axis are so in memory."""
@@ -272,6 +299,26 @@ class Nests:
                 descend(Index.of(loop.index, sizes[0]), sizes[0])
         if left:
             descend(Index(whole * sizes[0]), left)
+
+
+def across_lanes(code: Assembly, combine: Callable, values: Sequence[Scalar]) -> list[Scalar]:
+    """Combine the lanes of each of some vectors.
+
+    Two vectors at a time are merged into one, of which half the lanes stand for each. In the end
+    lane k holds the result for vector k, which takes far fewer shuffles than a vector at a time.
+    """
+    lanes, vectors = code.lanes, [code.widen(value) for value in values[: code.lanes]]
+
+    def merged(pair: list[Scalar], bit: int) -> Scalar:
+        own = [k + lanes * bool(k & bit) for k in range(lanes)]
+        halves = (code.shuffle(pair[0], pair[-1], each) for each in (own, [k ^ bit for k in own]))
+        return combine(code, *halves)
+
+    bit = lanes
+    while bit := bit // 2:  # in the other order LLVM picks horizontal additions, which are slow
+        vectors = [merged(vectors[k::bit], bit) for k in range(min(bit, len(vectors)))]
+    results = [code.lane(vectors[0], k) for k in range(min(lanes, len(values)))]
+    return results + (across_lanes(code, combine, values[lanes:]) if values[lanes:] else [])
 
 
 @functools.lru_cache(maxsize=1024)

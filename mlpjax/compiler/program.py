@@ -28,6 +28,8 @@ CALLS = {
 }
 """Primitives that only call a jaxpr, and the parameter that holds it."""
 IDENTITIES = {"copy", "stop_gradient", "optimization_barrier", "name", "device_put"}
+HALVES = {halves / 2 for halves in range(-6, 9)}
+"""The exponents that need no logarithm. Longer products would lose more than a few ulps."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -52,6 +54,11 @@ class Var:
     def size(self) -> int:
         """How many numbers it holds."""
         return math.prod(self.shape)
+
+    @property
+    def number(self) -> float:
+        """Its value, if it is a single constant; otherwise NaN."""
+        return math.nan if self.shape or self.value is None else self.value.item()
 
 
 @dataclasses.dataclass(eq=False)
@@ -150,6 +157,11 @@ class _Flattener:
             return self.inline(params["jaxprs"].solve, operands)
         if name in ("while", "scan", "cond"):
             return getattr(self, f"_{name}")(inputs, types, **params)
+        if name == "sub" and types[0][1].kind == "f" and all(v.number in HALVES for v in inputs):
+            # The derivative of a power subtracts 1 from its exponent.
+            return [self.constant(inputs[0].number - inputs[1].number, types[0][1])]
+        if name == "pow" and (exponent := inputs[1].number) in HALVES:
+            name, params, inputs = "power_in_halves", {"halves": int(2 * exponent)}, inputs[:1]
         if name == "eigh":
             params = params | {"in_lanes": any(var.varying for var in self.open[0].params)}
         if defined := definition_of(name, params, [(var.shape, var.dtype) for var in inputs]):
@@ -181,10 +193,13 @@ class _Flattener:
             0
         ]
 
+    def _broadcast(self, var: Var, shape: tuple[int, ...]) -> Var:
+        axes = {"broadcast_dimensions": tuple(range(len(var.shape)))}
+        return self.add("broadcast_in_dim", [var], [(shape, var.dtype)], axes)[0]
+
     def _where(self, holds: Var, new: Var, old: Var) -> Var:
         """A choice along the leading axes."""
-        axes = {"broadcast_dimensions": tuple(range(len(holds.shape)))}
-        (each,) = self.add("broadcast_in_dim", [holds], [(old.shape, BOOL)], axes)
+        each = self._broadcast(holds, old.shape)
         return self.add("select_n", [each, old, new], [(old.shape, old.dtype)])[0]
 
     def _block(self, params: list[Var], repeats: bool, body: Callable[[], list[Var]]) -> Block:
@@ -253,7 +268,8 @@ class _Flattener:
         lanes = self.sum_lanes
         turns = xs[0].shape[0] // lanes
         dealt = [self.add("deal", [x], [((turns, *x.shape[1:]), x.dtype)])[0] for x in xs]
-        zeros = [self.add("zeros", [], [kind])[0] for kind in types]
+        # Adding to −0 changes no number, so LLVM leaves it out.
+        zeros = [self._broadcast(self.constant(-0.0, dtype), shape) for shape, dtype in types]
         self.sum_lanes = 1  # the lanes are taken
         sums = self._loop(body, zeros, dealt, types, turns=turns)
         self.sum_lanes = lanes

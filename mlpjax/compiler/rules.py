@@ -329,8 +329,7 @@ def _deal(nests: Nests, out: Var, x: Array) -> Array:
 
 def _sum_lanes(nests: Nests, out: Var, x: Array) -> Array:
     result = nests.new(out, varying=False)
-    total = Map(lambda code, value: nests.across_lanes(scalars.add, value), (x.formula,), 8)
-    nests.write(result, x._replace(formula=total), in_order=True)
+    nests.write_lane_sums(result, x)
     return result
 
 

@@ -81,7 +81,7 @@ def _sum_of_tiles(
     group = math.isqrt(turns)
     grid = (lanes * turns,) if turns <= MOST_TURNS else (lanes * -(-turns // group), group)
     chunks = math.prod(grid)
-    if chunks == 1:
+    if chunks == 1 or len(share) == 1:
         return term(rows, share)
     size = -(-len(share) // chunks)
 

@@ -121,8 +121,8 @@ class SSBFGS(BFGS):
         b = jnp.where(known, -after.t * rho * jnp.sum(s * before.gradient), 1)  # M⁻¹s is −tg
         phi, tau = self.coefficients(b, rho * c, len(s))
         v = rho * s - my / c
-        inverse = (inverse - jnp.outer(my, my) / c + phi * c * jnp.outer(v, v)) / tau
-        inverse += rho * jnp.outer(s, s)
+        inverse += phi * c * jnp.outer(v, v) - (1 / c) * jnp.outer(my, my)
+        inverse = (1 / tau) * inverse + rho * jnp.outer(s, s)
         usable &= (c > 0) & (tau > 0) & jnp.isfinite(phi * c / tau)
         return select(usable, (inverse, after.decrease), memory)
 

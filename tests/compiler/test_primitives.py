@@ -95,6 +95,9 @@ def elementary(dtype):
     cases = named(" ".join(ELEMENTARY.keys() - {"pow", "atan2"}), a, rounding=30)
     cases |= named("pow atan2", a, b, rounding=30)
     cases["pow of an integer"] = Case(lax.pow, [b, integers(-3, 4, 11)], 30)
+    for y in (-3, -1.5, -0.5, 0, 0.5, 1, 2, 3.5, 4, 4.5):
+        cases[f"pow of {y}"] = Case(lambda a, y=y: lax.pow(a, float(y)), [a], 8)
+    cases["slope of a root"] = Case(jax.grad(lambda b: jnp.sum(abs(b) ** 1.5 + b**2.0)), [b], 30)
     huge = b * np.array([1, 1e30, 1], dtype)[:, None] ** (np.arange(11) % 2).astype(dtype)
     cases["sin of a huge angle in some lanes"] = Case(jnp.sin, [huge], 30)
     cases["slopes"] = Case(jax.grad(lambda b: jnp.sum(jnp.tanh(b) * b)), [b], 30)
@@ -199,6 +202,11 @@ def sums():
         "of one": Case(lambda a: (a[:1].sum(0), a[:1].cumsum(0), a[:1].argmax(0)), [a]),
         "of sums": Case(lambda a: (a - a.sum(1, keepdims=True)).sum(0), [a], 16),
         "long": Case(lambda v: (v.sum(), v @ v[::-1], v.reshape(2, -1)[:, 1:].sum()), [long], 100),
+        "long in several parts": Case(
+            lambda v: (v[:301].max(), v[:1030].reshape(2, -1).sum(1), v[:67] @ v[1:68]),
+            [long.astype(float)],
+            100,
+        ),
         "long products": Case(lambda v: (lambda a: a.T @ a)(v[:2400].reshape(-1, 8)), [long], 100),
         "product": Case(jnp.matmul, [a, b], 16),
         "transposed product": Case(lambda a, b: b.T @ a.T, [a, b], 16),
@@ -364,7 +372,7 @@ def primitives_in(jaxpr):
 
 
 def test_every_rule_has_a_case():
-    used = set()
+    used = {"power_in_halves"}  # the cases of `pow` with a constant exponent become this
     for group in GROUPS.keys() - RARE:
         jaxpr, _ = bundle(group).traced
         flat = program.flatten(jaxpr, [False] * len(jaxpr.in_avals), sum_lanes=8)

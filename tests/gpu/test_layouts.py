@@ -172,7 +172,7 @@ def test_a_denormal_is_kept_but_counts_as_zero_where_its_exponent_is_read(driver
     x = np.array([[1, -1]], dtype) * (np.finfo(dtype).tiny / 4)
 
     def functions(x):
-        return x * 2, jnp.tanh(x), jnp.log(x), x ** x.dtype.type(0.5), jnp.cbrt(x)
+        return x * 2, jnp.tanh(x), jnp.log(x), x ** x.dtype.type(0.3), jnp.cbrt(x)
 
     doubled, tanh, log, root, cube_root = kernel_for(functions, [], [x], 1).results([], [x])
     assert np.array_equal(doubled, 2 * x) and np.allclose(tanh, x, rtol=1e-3, atol=0)
