@@ -30,7 +30,7 @@ def draw(runs):
 
 
 def test_a_single_run_may_have_constants_among_its_results():
-    found = mj.map_runs(lambda x: (x, False, 2, 0.5), (), (np.ones(1),))
+    found = executors.map_runs(lambda x: (x, False, 2, 0.5), (), (np.ones(1),))
     assert [column.tolist() for column in found] == [[1], [False], [2], [0.5]]
     run = mj.train(mj.objective(lambda w: jnp.sum((w - 1) ** 2)), mj.optim.scg(), np.zeros(2), 20)
     assert_allclose(run.params, 1)
