@@ -185,7 +185,8 @@ def eigh(
     # The reflections leave the small numbers at the end, and QL does best if they come first.
     state = diagonal[::-1], jnp.pad(beside[::-1], (0, 1)), vectors[::-1]
     values, _, vectors = lax.fori_loop(0, n - 1, _find_eigenvalue, state)
-    values, order = lax.sort_key_val(values * scale, rows)
+    # Turned back, so that equal numbers of a diagonal matrix keep their order, as in LAPACK.
+    values, order = lax.sort_key_val(values[::-1] * scale, rows[::-1])
     vectors = vectors.reshape(n, -1)[order, :n] + 0.0  # a waiting lane's −0 may have become 0
     vectors, finite = with_fixed_signs(vectors.T), jnp.isfinite(largest)
     return jnp.where(finite, vectors, jnp.nan), jnp.where(finite, values, jnp.nan)

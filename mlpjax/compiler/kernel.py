@@ -115,7 +115,9 @@ class Kernel:
         )
         return found
 
-    def passes(self, shared: Sequence[Any], own: Sequence[np.ndarray]) -> bool:
+    def passes(
+        self, shared: Sequence[Any], own: referee.Arrays, telling: referee.Telling | None = None
+    ) -> bool:
         """Whether XLA agrees near these runs. Once that is decided, it is not asked again."""
         if (reference := self.unchecked) is None:
             return not self.has_failed
@@ -127,6 +129,7 @@ class Kernel:
             self.width,
             reference.rounding,
             reference.needed,
+            telling,
         )
         if verdict is not referee.Verdict.UNTESTED:
             self.unchecked, self.has_failed = None, verdict is referee.Verdict.FAILED

@@ -20,11 +20,11 @@ AGREEMENTS, DISAGREEMENTS = 2, 3
 """What passes a kernel, and what fails it. One tied comparison can make a run differ by chance."""
 JITTER = 0.01
 """Trials start this far from the real runs, and so not at a minimum, where all is rounding."""
-FAR = 0.3
-"""From there Newton's method may reach rounding again, so every other trial moves by this too."""
 NUDGE_ULPS, MARGIN = 16, 30
 
 Arrays = Sequence[np.ndarray]
+Telling = Callable[[Arrays], Sequence[bool]]
+"""Given XLA's results in a trial, it says which of them hold more than rounding."""
 
 
 class Verdict(enum.Enum):
@@ -60,10 +60,11 @@ def judge(
     width: int,
     rounding: float,
     needed: int = AGREEMENTS,
+    telling: Telling | None = None,
 ) -> Verdict:
     """Compare `kernel`, of many runs, with `xla`, of the shared inputs and one, near some runs."""
     random = np.random.default_rng(0)
-    trials = [_trials_near(array, random) for array in own]
+    trials = [_shrunk(array[np.arange(TRIALS) % len(array)], JITTER, random) for array in own]
     # A run must give the same bits in every lane, whoever its neighbours are.
     together = kernel(trials) if width > 1 else ()
     agreed = disagreed = 0
@@ -75,6 +76,9 @@ def judge(
         found, expected = [array[0] for array in alone], xla([*shared, *inputs])
         if _has_diverged(found, expected):
             continue
+        if telling:
+            counted = zip(telling(expected), found, expected, strict=True)
+            found = [ours if counts else theirs for counts, ours, theirs in counted]
         agrees = _agree(found, expected, expected, rounding)
         if not agrees:
             nudged = [_shrunk(x, NUDGE_ULPS * _epsilon(x), random) for x in (*shared, *inputs)]
@@ -133,14 +137,6 @@ def _has_diverged(found: Arrays, expected: Arrays) -> bool:
 
 def _epsilon(array: Any) -> float:
     return float(np.finfo(array.dtype).eps) if array.dtype in (np.float32, np.float64) else 0.0
-
-
-def _trials_near(runs: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """One input of all the trials. Settings and zeros choose branches, so they do not move far."""
-    trials = _shrunk(runs[np.arange(TRIALS) % len(runs)], JITTER, random)
-    if trials.dtype.kind == "f" and trials.ndim > 1:
-        trials[1::2] += np.sign(trials[1::2]) * random.uniform(FAR / 2, FAR, trials[1::2].shape)
-    return trials
 
 
 def _shrunk(array: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:

@@ -15,6 +15,7 @@ from mlpjax.base.precision import computing_in, float_type
 from mlpjax.base.trees import Tree, take
 from mlpjax.compiler import Kernel, Rows, Target, Unsupported, target_for
 from mlpjax.compiler.gpu_launch import DriverError, GpuKernel
+from mlpjax.compiler.referee import Telling
 from mlpjax.engine import cards, plans
 from mlpjax.engine.arguments import Repeated, as_numpy
 from mlpjax.engine.blocks import Blocks
@@ -57,7 +58,12 @@ class Compiled:
 
 
 def executor_for(
-    traced: Traced, plan: Plan, shared: Tree, own: Tree, longer: Iterable[Tree] = ()
+    traced: Traced,
+    plan: Plan,
+    shared: Tree,
+    own: Tree,
+    longer: Iterable[Tree] = (),
+    telling: Telling | None = None,
 ) -> Executor:
     """The executor for a function. A new kernel is first checked against XLA on these arguments.
 
@@ -73,7 +79,7 @@ def executor_for(
             kernel = cards.kernel_for(traced, plan)
         if isinstance(kernel, str):
             raise Unsupported(kernel)
-        _require_agreement(kernel, plan, shared, own)
+        _require_agreement(kernel, plan, shared, own, telling)
         if not isinstance(kernel, GpuKernel):
             return Compiled(kernel)
         if not cards.is_faster(kernel, xla, own, [shared, *longer]):
@@ -83,17 +89,20 @@ def executor_for(
         return xla(str(reason))
 
 
-def _require_agreement(kernel: Kernel, plan: Plan, shared: Tree, own: Tree) -> None:
+def _require_agreement(
+    kernel: Kernel, plan: Plan, shared: Tree, own: Tree, telling: Telling | None
+) -> None:
     first = jax.tree.map(lambda leaf: np.asarray(leaf[:8]), own)
     with computing_in(plan.dtype):
-        if not kernel.passes(jax.tree.leaves(shared), jax.tree.leaves(first)):
+        if not kernel.passes(jax.tree.leaves(shared), jax.tree.leaves(first), telling):
             warnings.warn(DISAGREEMENT, RuntimeWarning, stacklevel=3)
             raise Unsupported("the compiled kernel disagreed with it")
 
 
 DISAGREEMENT = (
     "A compiled kernel disagreed with XLA, so these runs are left to XLA. That is slower, and "
-    "their results are not affected. Please report it."
+    "their results are not affected. Rounding alone can cause it where units saturate or "
+    "eigenvalues tie; otherwise please report it."
 )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +24,8 @@ from mlpjax.loop.stopping import AT_REST, BUDGET, RUNNING, LoopState
 from mlpjax.optim import Method, State
 
 REFEREED_STEPS = 3
+ARRIVED_DIGITS = 0.3
+"""Once a gradient has lost this share of its digits, too few are left for the referee's test."""
 FIRST_ROUND, LONGEST_ROUND = 16, 2**20
 ROUND_SECONDS, GPU_ROUND_SECONDS = 0.25, 1.0
 """How long the runs that are computed together may take before they can be interrupted.
@@ -138,7 +140,18 @@ class Population:
         self.history = jax.tree.map(lambda column: column[:, : len(self.logged)], self._all_rows)
         traced = Traced.of(_advance, shared, own, self.dtype, self.version)
         ends = np.unique(np.minimum(self.logged[-1], self.clock + np.array(RACED_ROUNDS)))
-        return executor_for(traced, self.plan, shared, own, map(self._round, ends))
+        return executor_for(traced, self.plan, shared, own, map(self._round, ends), self._telling)
+
+    def _telling(self, results: Sequence[np.ndarray]) -> list[bool]:
+        """Which results the referee compares. Newton's method can arrive within its few steps.
+
+        Rounding then decides which steps are accepted, and with that much of the state. What is
+        left to compare is the way there: the losses and the gradients, at the scale of the start.
+        """
+        history = jax.tree.unflatten(jax.tree.structure((self.loop, self._all_rows)), results)[1]
+        losses, slopes = history["loss"], history["gradient_norm"]
+        arrived = slopes[-1] < np.finfo(self.dtype).eps ** ARRIVED_DIGITS * slopes.max()
+        return [not arrived or result is losses or result is slopes for result in results]
 
     @functools.cached_property
     def _all_rows(self) -> dict[str, np.ndarray]:

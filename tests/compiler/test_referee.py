@@ -94,6 +94,20 @@ def test_newtons_method_passes_although_it_reaches_rounding_within_the_check():
     assert "compiled" in runs.computed_on
 
 
+def test_equal_eigenvalues_of_a_diagonal_matrix_are_no_disagreement():
+    def eigenvectors(x, w, rate):
+        return jnp.linalg.eigh(rate * jnp.eye(3))[1]
+
+    assert verdict(eigenvectors, STARTS) is Verdict.PASSED
+
+
+def test_a_wrong_step_fails_although_it_arrives_too(monkeypatch):
+    monkeypatch.setitem(scalars.ELEMENTWISE, *PLANTED["the seventh digit"])
+    problem, method = mj.objective(squared_error, (X,)), mj.optim.newton()
+    with pytest.warns(RuntimeWarning, match="disagreed with XLA"):
+        mj.train_many(problem, method, STARTS, 5)
+
+
 def test_runs_that_all_diverge_show_nothing():
     assert verdict(descend, STARTS, rate=1e200) is Verdict.UNTESTED
 
