@@ -16,6 +16,7 @@ from mlpjax.base.errors import InputError
 from mlpjax.base.models import Rest, join, pick, split, weights_of
 from mlpjax.base.precision import computing_in
 from mlpjax.base.trees import Tree, is_key, shaped_like, size_of, take
+from mlpjax.engine import Run
 from mlpjax.engine.arguments import as_problem, as_weights, count_runs, require_concrete
 from mlpjax.nets.losses import cross_entropy
 from mlpjax.nets.mlp import MLP
@@ -172,6 +173,7 @@ class Surface:
 def surface_of(problem: Problem, params: Tree) -> Surface:
     """Check a driver's arguments, and put them in float64."""
     require_problem(problem)
+    _refuse_run(params)
     with computing_in(dtype := np.dtype(float)):
         question_start(problem, params)
         problem, weights, rest = on_weights(problem, params, dtype)
@@ -181,6 +183,7 @@ def surface_of(problem: Problem, params: Tree) -> Surface:
 
 def surface_and_starts(problem: Problem, many: Tree) -> tuple[Surface, np.ndarray]:
     """`surface_of` for a population, which comes back with one start in each row."""
+    _refuse_run(many)
     require_concrete(many)
     count_runs(many)
     starts = as_rows(many)
@@ -218,6 +221,11 @@ def require_one_surface(*models: Tree) -> None:
     """Refuse models that differ in more than their weights."""
     arrays = [jax.tree.leaves(split(model)[1]) for model in models]
     _require_alike(itertools.zip_longest(*arrays))
+
+
+def _refuse_run(given: Any) -> None:
+    if isinstance(given, Run):
+        raise InputError("This takes weights, and not a Run; give its .params or .best_params.")
 
 
 def _require_alike(groups: Iterable) -> None:

@@ -13,7 +13,7 @@ from mlpjax.base.errors import InputError, choose, require_count
 from mlpjax.base.keys import as_key, unpack_keys
 from mlpjax.base.models import Rest, join
 from mlpjax.base.programs import is_traced
-from mlpjax.base.trees import Tree, is_key, outline, record, static
+from mlpjax.base.trees import Tree, is_key, outline, record, size_of, static
 from mlpjax.loop.batches import ORDERS, steps_per_epoch
 from mlpjax.loop.history import columns_of, require_record
 from mlpjax.loop.stopping import Rules
@@ -120,6 +120,8 @@ def make_job(
     for name, count in counts.items():
         if count is not None:
             require_count(name, count)
+    if check_every is not None and check_every >= 2**31:
+        raise InputError("check_every must be below 2**31.")
     if patience is not None and validation is None:
         raise InputError("patience watches the validation loss, so give validation=(x, y).")
     if batch_size is not None and problem.samples is None:
@@ -164,6 +166,8 @@ def split_start(
     """`split_for` training, of a model or of the one in a method's state."""
     require_problem(problem)
     weights, rest, loss = split_for(problem, model_of(given), dtype, many, training=True)
+    if not size_of(weights):
+        raise InputError("The start has no weights to train.")
     start = dataclasses.replace(given, params=weights) if isinstance(given, State) else weights
     return start, rest, loss
 

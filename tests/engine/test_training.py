@@ -201,3 +201,12 @@ def test_a_driver_follows_the_default_device(bowl):
     with jax.default_device(jax.devices("cpu")[0]):
         assert mj.engine.describe_device().startswith("CPU")
         assert_allclose(mj.train_many(bowl(), sgd(0.25), MANY, 1, block_size=1).params[:, 0], 0.5)
+
+
+@pytest.mark.parametrize(
+    ("start", "options", "cause"),
+    [(np.zeros(0), {}, "no weights"), (np.ones(2), {"check_every": 2**31}, "check_every")],
+)
+def test_an_empty_start_and_an_endless_interval_are_refused(start, options, cause):
+    with pytest.raises(mj.InputError, match=cause):
+        mj.train(mj.objective(lambda w: w @ w), mj.optim.sgd(), start, **options)

@@ -90,3 +90,11 @@ def test_no_axis_of_another_layout_is_taken_for_the_units():
     direction = as_tree(params, landscape.random_plane(params).axes[0])
     for own, drawn in zip(*map(jax.tree.leaves, (params, direction)), strict=True):
         assert np.linalg.norm(drawn) == pytest.approx(np.linalg.norm(own)) and drawn.all()
+
+
+def test_a_run_is_not_taken_for_its_weights():
+    bowl = mj.objective(lambda w: w @ w)
+    runs = mj.train_many(bowl, mj.optim.sgd(), np.ones((2, 2)), 0)
+    for function, given in ((mj.landscape.spectrum, runs[0]), (mj.critical_points, runs)):
+        with pytest.raises(mj.InputError, match=r"give its \.params"):
+            function(bowl, given)
