@@ -166,3 +166,14 @@ def test_a_tanh_net_branches_at_the_singular_value_and_has_all_that_a_fresh_cens
 def test_bad_input_is_named(make, between, words):
     with pytest.raises(mj.InputError, match=words):
         mj.continuation(make, STARTS, between)
+
+
+@pytest.mark.slow
+def test_a_ring_of_minima_that_leaves_a_branch_point_is_left_out():
+    def hat(w, a):
+        return (w @ w) ** 2 / 4 - a * (w @ w) / 2
+
+    starts = np.array([[0.3, 0.5]])
+    diagram = mj.continuation(lambda a: mj.objective(hat, (a,)), starts, (-1, 1), rounds=0)
+    assert [branch.index for branch in diagram.branches] == [0, 2]
+    assert diagram.left_out

@@ -198,6 +198,11 @@ class Tracer:
         known = has_complete_signatures(self.family.surface)
         return point.nullity == (point.forced_nullity if known else 0)
 
+    def is_flat(self, nodes: list[Node]) -> bool:
+        """Whether a branch mostly has a zero eigenvalue, which no known symmetry forces."""
+        flat = np.median([np.abs(node.eigenvalues).min() for node in nodes]) <= FLAT
+        return bool(flat) and not has_complete_signatures(self.family.surface)
+
     def take_up(self, census: Census, value: float) -> None:
         """Add the branches of a census's points."""
         for point in filter(self.can_follow, census):
@@ -211,6 +216,8 @@ class Tracer:
             if self.knows(node):
                 continue
             (down, first), (up, last) = (curves.follow(self.family, node, s) for s in (-1, 1))
+            if self.is_flat(down + up):  # an event can give off a whole ring of points
+                continue
             path, loss, *_ = map(np.array, zip(*down[:0:-1], *up, strict=True))
             self.branches.append(Followed(node.index, path, loss, (first, last)))
             for kind, nodes in ((first, down), (last, up)):
