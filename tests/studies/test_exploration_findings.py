@@ -137,3 +137,12 @@ def test_the_morse_sum_is_reported_where_there_is_one(study, total, words):
     summary = dataclasses.replace(study, atlas=atlas).summary()
     assert summary["census"]["morse_sum"] == total
     assert words in " ".join(summary["finding"])
+
+
+@pytest.mark.parametrize(("gap", "tied"), [(1e-15, True), (1e-9, False)])
+def test_minima_that_differ_by_rounding_are_tied(study, gap, tied):
+    first = study.atlas.minima[0]
+    minima = (first, dataclasses.replace(first, loss=first.loss * (1 + gap)))
+    atlas = Atlas(minima, (), *np.zeros((2, 0, 2), int), Census(minima, {"critical": 2}))
+    text = " ".join(dataclasses.replace(study, atlas=atlas, idle=[(), ()]).summary()["finding"])
+    assert ("Each minimum has a loss of" in text) == ("one of the 2 lowest minima" in text) == tied

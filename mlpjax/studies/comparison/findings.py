@@ -57,7 +57,7 @@ def of_survey(
         asked = [marked(table, question) for table in tables if question in table["leaders"]]
         if counts := Counter(name for leaders in asked for name in leaders):
             listed = joined([f"{name} leads on {count}" for name, count in counts.most_common()])
-            sentences.append(f"Of the {len(asked)} tasks that are ranked by {figure}, {listed}.")
+            sentences.append(f"Of {counted(len(asked), 'task')} ranked by {figure}, {listed}.")
     return sentences
 
 
@@ -116,7 +116,7 @@ def _rivals(summary: dict[str, Any], rank: Rank) -> Iterator[str]:
     for name in sorted(rivals, key=lambda name: rank.won[best, name]):
         by_score[_score(rank, best, name)].append(name)
     scores = "; ".join(f"{joined(names)} {score}" for score, names in by_score.items())
-    against = f"In {_contests(summary, rank)} against {best}, {scores}."
+    against = f"Against {best} in {_contests(summary, rank)}, {scores}."
     if not rank.testable:
         yield f"{against} {TOO_FEW}"
     elif len(rivals) == len(rank.medians) - 1 > 0:
@@ -128,10 +128,10 @@ def _rivals(summary: dict[str, Any], rank: Rank) -> Iterator[str]:
 
 
 def _score(rank: Rank, best: str, rival: str) -> str:
-    """`lost 9`, or `tied 2 and lost 9`."""
-    lost = rank.won[best, rival]
-    tied = rank.replicates - lost - rank.won[rival, best]
-    return f"{f'tied {tied} and ' if tied else ''}lost {lost}"
+    """`lost 9`, or `won 1, tied 2 and lost 9`."""
+    won, lost = rank.won[rival, best], rank.won[best, rival]
+    counts = {"won": won, "tied": rank.replicates - won - lost, "lost": lost}
+    return joined([f"{verb} {count}" for verb, count in counts.items() if count])
 
 
 def _remedy(summary: dict[str, Any]) -> str:
@@ -221,8 +221,8 @@ def _end_points(summary: dict[str, Any]) -> Iterator[str]:
     at_minima = [name for name, method in methods.items() if "minimum" in method["verdicts"]]
     by = f" (by {joined(at_minima)})" if at_minima else ""
     yield (
-        f"Of {kinds.total()} final runs, {kinds['minimum'] or 'none'} ended at a verified "
-        f"minimum{by}, and {kinds['saddle'] or 'none'} at a saddle."
+        f"Of {counted(kinds.total(), 'final run')}, {kinds['minimum'] or 'none'} ended at a "
+        f"verified minimum{by}, and {kinds['saddle'] or 'none'} at a saddle."
     )
     if moving := kinds["not_stationary"] + kinds["gradient_flat"]:
         yield f"{moving} had not reached a critical point."

@@ -68,6 +68,9 @@ def explore(
     ReLU net's minima mostly lie on kinks, so its census may have none. Without a census, two
     trained nets are joined by a `transition_path`, if the loss is smooth and l2 is not 0.
 
+    Every verdict is on that one loss, also for a method that sets its own weight decay. It takes at
+    least two parameters and three runs.
+
     Args:
         data: a task or a table, in any form that `compare` takes.
         hidden: for a table, the hidden layers' widths; 2 by default.

@@ -30,6 +30,8 @@ SIDES = {
 }
 """Where a descent from a saddle has led, if it found no minimum and yet did not fail."""
 MOST_NAMED = 3  # of more idle units, only the number is given
+TIE = 1e-12
+"""Two minima tie if their losses differ by this share of the highest critical point's."""
 NO_BARRIER = 1e-6
 """A rise below this share of the rise before alignment is rounding."""
 
@@ -87,7 +89,14 @@ def _inventory(summary: dict[str, Any]) -> str:
     }
     parts = [phrase for kind, phrase in phrases.items() if kinds[kind]]
     parts += [] if kinds["saddle"] else ["no saddles"]
-    return f"The search found {joined(parts)}, counting symmetric copies once."
+    copies = ", counting symmetric copies once" if summary["net"]["sizes"] else ""
+    return f"The search found {joined(parts)}{copies}."
+
+
+def _tied(summary: dict[str, Any]) -> int:
+    """How many minima share the lowest loss, to rounding."""
+    scale, minima = max(abs(point["loss"]) for point in summary["points"]), summary["minima"]
+    return sum(minimum["loss"] - minima[0]["loss"] <= TIE * scale for minimum in minima)
 
 
 def _minima(summary: dict[str, Any]) -> str:
@@ -111,6 +120,8 @@ def _minima(summary: dict[str, Any]) -> str:
         if climbs := [s["barriers"][0] for s in summary["saddles"] if s["joins"] == [1, 1]]:
             text += f" The lowest saddle between two copies of it is {number(climbs[0])} higher."
         return text
+    if _tied(summary) == len(minima):
+        return f"{text}Each minimum has a loss of {number(minima[0]['loss'], 4)}, to rounding."
     text += (
         f"The lowest minimum has a loss of {number(minima[0]['loss'], 4)}, "
         f"and the {'other' if len(minima) == 2 else 'highest'} {number(minima[-1]['loss'], 4)}."
@@ -172,10 +183,13 @@ def _methods(summary: dict[str, Any]) -> str:
     if not summary["minima"]:
         losses = [f"{number(m['train_loss'], 4)} for {name}" for name, m in methods.items()]
         return f"From {runs} random starts, the median final loss is {joined(losses)}."
-    shares = [f"{m['ends'].get('minimum 1', 0):.0%} for {name}" for name, m in methods.items()]
-    return (
-        f"Of {runs} random starts, the share that ends at the lowest minimum is {joined(shares)}."
-    )
+    best = [f"minimum {place + 1}" for place in range(_tied(summary))]
+    where = "the lowest minimum" if len(best) == 1 else f"one of the {len(best)} lowest minima"
+    shares = [
+        f"{sum(method['ends'].get(end, 0) for end in best):.0%} for {name}"
+        for name, method in methods.items()
+    ]
+    return f"Of {runs} random starts, the share that ends at {where} is {joined(shares)}."
 
 
 def _endings(summary: dict[str, Any]) -> str:

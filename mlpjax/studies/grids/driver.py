@@ -55,8 +55,8 @@ def grid(
     The frame has a row for each run: the axes, then `run`, `loss`, `metric`, `steps`, `work`,
     `status`, `verdict` and `morse_index`. Run k has the same start and batch order in all the cells
     whose shapes allow it. The metric is taken as `Task` says. Models of over 2,000 weights get no
-    verdict. pandas leaves missing values out of groups and averages, so a loss or a metric that a
-    run has lost by diverging is infinite. `None`, NaN or an object on an axis appears as its text.
+    verdict. pandas leaves missing values out of groups and averages, so a loss that is NaN, or a
+    diverged run's metric, is infinite. `None`, NaN or an object on an axis appears as its text.
 
     A cell that raises an error is named in a warning, and `frame.attrs["failures"]` lists the
     causes. If it could not be trained, its runs have the status `failed`; if no cell could, the
