@@ -121,3 +121,9 @@ def test_a_metric_may_be_negative_or_zero():
     figures = {"zero": np.zeros(16), "worse": base + 0.2, "better": base, "tiny": np.full(16, 1e-9)}
     found = rank(figures, EACH_ITS_OWN)
     assert (found.order, len(found.clear)) == (["better", "worse", "zero", "tiny"], 6)
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 5), (3, 7), (15, 16), (16, 16), (600, 1100)])
+def test_the_interval_of_a_share_is_scipys(hits, count):
+    expected = scipy.stats.binomtest(hits, count).proportion_ci(method="wilson")
+    assert statistics.share_interval(np.arange(count) < hits) == pytest.approx(list(expected))

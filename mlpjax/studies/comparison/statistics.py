@@ -11,7 +11,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
+import scipy.special  # scipy.stats would take most of a second to import
 
 RESAMPLES = 2000
 LEVEL = 0.05
@@ -101,7 +101,7 @@ def rank_predictors(losses: dict[str, np.ndarray], replicate: np.ndarray) -> Ran
 
 def sign_test(won: int, lost: int) -> float:
     """The chance that a fair coin wins at least so often. Ties are left out."""
-    return float(scipy.stats.binom.sf(won - 1, won + lost, 0.5))
+    return float(scipy.special.bdtrc(won - 1, won + lost, 0.5))
 
 
 def fewest_replicates(methods: int) -> int:
@@ -117,7 +117,10 @@ def median_interval(values: np.ndarray) -> list[float]:
 
 def share_interval(hits: np.ndarray) -> list[float]:
     """Wilson's 95% interval for a share. A bootstrap's would have no width at none or all."""
-    return list(scipy.stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson"))
+    n, k, z = len(hits), int(hits.sum()), float(scipy.special.ndtri(0.975))
+    centre, reach = k + z * z / 2, z * math.sqrt(k * (n - k) / n + z * z / 4)
+    low, high = (centre - reach) / (n + z * z), (centre + reach) / (n + z * z)
+    return [low if k else 0.0, high if k < n else 1.0]
 
 
 def _is_ahead(a: np.ndarray, b: np.ndarray) -> np.ndarray:

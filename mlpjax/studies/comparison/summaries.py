@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from mlpjax.data.words import counted
 from mlpjax.studies.comparison import findings, races, statistics
