@@ -219,11 +219,9 @@ class Nests:
             if whole:
                 with code.loop(whole // ways, totals + zeros * (ways - 1)) as loop:
                     for way in range(ways):
-                        own, step = (
-                            slice(way * count, (way + 1) * count),
-                            Index.of(loop.index, ways),
-                        )
-                        loop.carried[own] = include(loop.carried[own], [*steps, step.shifted(way)])
+                        own = slice(way * count, (way + 1) * count)
+                        step = Index.of(loop.index, ways).shifted(way)
+                        loop.carried[own] = include(loop.carried[own], [*steps, step])
                 combine = functools.partial(formula.combine, code)
                 totals = [functools.reduce(combine, loop.carried[k::count]) for k in range(count)]
             for left in range(whole - whole % ways, lengths[-1]):

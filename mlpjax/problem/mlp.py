@@ -64,9 +64,10 @@ class MLPProblem(Supervised):
 
     @property
     def lower_bound(self) -> ArrayLike:
+        if self.measure is not mse:
+            return -jnp.inf
         low, high = self.net.head.limits
-        reachable = ((self.y > low) & (self.y < high)).all() & (self.measure is mse)
-        return jnp.where(reachable, 0.0, -jnp.inf)
+        return jnp.where(((self.y > low) & (self.y < high)).all(), 0.0, -jnp.inf)
 
     def _columns(self, params: Tree) -> Float[Array, "outputs samples"]:
         # Backpropagation's own forward pass, so that the compiler can share it.

@@ -96,7 +96,7 @@ def elementary(dtype):
     cases |= named("pow atan2", a, b, rounding=30)
     cases["pow of an integer"] = Case(lax.pow, [b, integers(-3, 4, 11)], 30)
     for y in (-3, -1.5, -0.5, 0, 0.5, 1, 2, 3.5, 4, 4.5):
-        cases[f"pow of {y}"] = Case(lambda a, y=y: lax.pow(a, float(y)), [a], 8)
+        cases[f"pow of {y}"] = Case(lambda a, y=y: lax.pow(a, a.dtype.type(y)), [a], 8)
     cases["slope of a root"] = Case(jax.grad(lambda b: jnp.sum(abs(b) ** 1.5 + b**2.0)), [b], 30)
     huge = b * np.array([1, 1e30, 1], dtype)[:, None] ** (np.arange(11) % 2).astype(dtype)
     cases["sin of a huge angle in some lanes"] = Case(jnp.sin, [huge], 30)
