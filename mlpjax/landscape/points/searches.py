@@ -1,5 +1,6 @@
 """Populations of searches on one surface, from rows of starts to rows of end points."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
@@ -146,7 +147,8 @@ class Searcher:
         problem, many = self.surface.problem, self.surface.tree(starts)
         search = Impatient(method, max(self.steps // PATIENCES, LEAST_PATIENCE))
         options: dict[str, Any] = {"history_size": 2, "block_size": self.block_size}
-        with one_layout():
+        # A matrix-free search is mostly alone and long, so idle lanes would cost it too much.
+        with one_layout() if method.dense else contextlib.nullcontext():
             runs = train_many(problem, search, many, steps, gradient_tolerance=tolerance, **options)
         slopes = runs.history["gradient_norm"][:, -1]
         return Ends(as_rows(runs.params), slopes, runs.steps, runs.state.stride)
