@@ -371,8 +371,14 @@ def primitives_in(jaxpr):
             yield from primitives_in(inner)
 
 
-def test_every_rule_has_a_case():
-    used = {"power_in_halves"}  # the cases of `pow` with a constant exponent become this
+def test_every_rule_has_a_case(monkeypatch):
+    used = set()
+
+    def definition_of(name, *rest):  # this name arises only while a program is flattened
+        used.update({name} & {"power_in_halves"})
+        return definitions.definition_of(name, *rest)
+
+    monkeypatch.setattr(program, "definition_of", definition_of)
     for group in GROUPS.keys() - RARE:
         jaxpr, _ = bundle(group).traced
         flat = program.flatten(jaxpr, [False] * len(jaxpr.in_avals), sum_lanes=8)

@@ -101,8 +101,9 @@ def test_equal_eigenvalues_of_a_diagonal_matrix_are_no_disagreement():
     assert verdict(eigenvectors, STARTS) is Verdict.PASSED
 
 
-def test_a_wrong_step_fails_although_it_arrives_too(monkeypatch):
-    monkeypatch.setitem(scalars.ELEMENTWISE, *PLANTED["the seventh digit"])
+@pytest.mark.parametrize("rule", ["sqrt", "div"], ids=["the gradient's norm", "the step"])
+def test_a_wrong_seventh_digit_fails_although_the_run_arrives(rule, monkeypatch):
+    monkeypatch.setitem(scalars.ELEMENTWISE, rule, scaled(scalars.ELEMENTWISE[rule], 1 + 1e-7))
     problem, method = mj.objective(squared_error, (X,)), mj.optim.newton()
     with pytest.warns(RuntimeWarning, match="disagreed with XLA"):
         mj.train_many(problem, method, STARTS, 5)
