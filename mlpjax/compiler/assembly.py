@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,8 +128,7 @@ class Assembly:
 
     def lane_numbers(self, step: int = 1) -> Scalar:
         """0, step, 2·step, ... across the lanes."""
-        numbers = ", ".join(f"i32 {lane * step}" for lane in range(self.lanes))
-        return Scalar(f"<{numbers}>", INT32, True)
+        return _integers(lane * step for lane in range(self.lanes))
 
     def widen(self, value: Scalar, wide: bool = True) -> Scalar:
         """A number in every lane, if `wide`."""
@@ -148,9 +147,8 @@ class Assembly:
 
     def shuffle(self, a: Scalar, b: Scalar, order: Sequence[int]) -> Scalar:
         """Some lanes of two vectors. Those of the second are numbered after those of the first."""
-        numbers = f"<{self.lanes} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
-        instruction = f"shufflevector {self.typed(a)}, {self.typed(b)}, {numbers}"
-        return self.compute(instruction, a.dtype, True)
+        operands = ", ".join(map(self.typed, (a, b, _integers(order))))
+        return self.compute(f"shufflevector {operands}", a.dtype, True)
 
     def lane(self, vector: Scalar, number: int) -> Scalar:
         """The number in one lane."""
@@ -237,3 +235,8 @@ class Assembly:
         self._known = self._known.new_child()
         yield
         self._known = self._known.parents
+
+
+def _integers(numbers: Iterable[int]) -> Scalar:
+    """A constant with one of these in each lane."""
+    return Scalar(f"<{', '.join(f'i32 {number}' for number in numbers)}>", INT32, True)

@@ -74,7 +74,7 @@ def executor_for(
         if plan.unsuited:
             raise Unsupported(plan.unsuited)
         if on_cpu():
-            kernel = _kernel(traced, target_for(plan.dtype, plan.many, plan.team), plan.large)
+            kernel = _kernel(traced, target_for(plan.dtype, plan.many, plan.team), plan.is_long)
         else:
             kernel = cards.kernel_for(traced, plan)
         if isinstance(kernel, str):
@@ -107,11 +107,11 @@ DISAGREEMENT = (
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(traced: Traced, target: Target, large: bool) -> Kernel | str:
+def _kernel(traced: Traced, target: Target, is_long: bool) -> Kernel | str:
     """A kernel, or why there is none."""
     try:
         lanes = target.sum_lanes * target.pieces
-        reference = functools.partial(traced.reference, large, lanes)
+        reference = functools.partial(traced.reference, is_long, lanes)
         return Kernel(traced.jaxpr(lanes), traced.shared_count, target, reference)
     except Unsupported as reason:
         return str(reason)

@@ -79,7 +79,7 @@ class Plan(NamedTuple):
         block_size: the runs in one of XLA's blocks.
         unsuited: why the compiler should not be asked, if there is a reason.
         heavy: whether one step of one run is long enough to notice.
-        large: whether that holds for a step, or for an evaluation on all the data.
+        is_long: whether the referee's work is: a step, or an evaluation on all the data.
         team: whether a run is alone, and so large that every core should take some of its samples.
         slight: whether there is so little to do that XLA should not spend time optimising it.
         threads: on a GPU, how many may compute one run, the first choice first.
@@ -90,7 +90,7 @@ class Plan(NamedTuple):
     block_size: int
     unsuited: str = ""
     heavy: bool = False
-    large: bool = False
+    is_long: bool = False
     team: bool = False
     slight: bool = False
     threads: tuple[int, ...] = ()
@@ -195,8 +195,8 @@ def for_training(
     unsuited = f"it has over {MOST_WEIGHTS:,} weights" if weights > MOST_WEIGHTS else ""
     if job.batch_size is None and not team and size_of(job.problem) > MOST_DATA:
         unsuited = f"its data hold over {MOST_DATA:,} numbers"
-    heavy, large = flops > HEAVY_FLOPS, max(flops, costs.gradient) > HEAVY_FLOPS
-    plan = Plan(dtype, many, size or _power_of_two_below(most), unsuited, heavy, large, team)
+    heavy, is_long = flops > HEAVY_FLOPS, max(flops, costs.gradient) > HEAVY_FLOPS
+    plan = Plan(dtype, many, size or _power_of_two_below(most), unsuited, heavy, is_long, team)
     return plan if on_cpu() else _for_gpu(plan, state, flops, runs)
 
 

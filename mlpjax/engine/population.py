@@ -192,7 +192,7 @@ class Population:
         traced = Traced.of(_with_job(function), shared, own, self.dtype, self.version)
         # All the runs count, and not those at hand, on which no result may depend.
         plan = plans.for_function(traced, len(self.own["key"]), None)
-        plan = plan._replace(heavy=self.plan.heavy, large=self.plan.large)
+        plan = plan._replace(heavy=self.plan.heavy, is_long=self.plan.is_long)
         return all_results(traced, plan, shared, own)
 
     def _round_length(self, together: int) -> int:

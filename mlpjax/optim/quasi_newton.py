@@ -121,6 +121,7 @@ class SSBFGS(BFGS):
         b = jnp.where(known, -after.t * rho * jnp.sum(s * before.gradient), 1)  # M⁻¹s is −tg
         phi, tau = self.coefficients(b, rho * c, len(s))
         v = rho * s - my / c
+        # Reciprocals, since a division for each entry would be much of a step's time.
         inverse += phi * c * jnp.outer(v, v) - (1 / c) * jnp.outer(my, my)
         inverse = (1 / tau) * inverse + rho * jnp.outer(s, s)
         usable &= (c > 0) & (tau > 0) & jnp.isfinite(phi * c / tau)
