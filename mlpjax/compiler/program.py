@@ -189,9 +189,11 @@ class _Flattener:
     def _converted(self, var: Var, dtype: np.dtype) -> Var:
         if var.dtype == dtype:
             return var
-        return self.add("convert_element_type", [var], [(var.shape, dtype)], {"new_dtype": dtype})[
-            0
-        ]
+        params = {"new_dtype": dtype}
+        return self.add("convert_element_type", [var], [(var.shape, dtype)], params)[0]
+
+    def _reshaped(self, var: Var, shape: tuple[int, ...]) -> Var:
+        return var if var.shape == shape else self.add("reshape", [var], [(shape, var.dtype)])[0]
 
     def _broadcast(self, var: Var, shape: tuple[int, ...]) -> Var:
         axes = {"broadcast_dimensions": tuple(range(len(var.shape)))}
@@ -282,7 +284,7 @@ class _Flattener:
             return self._sum_in_lanes(body, rows, types)
 
         lead = (self.pieces, xs[0].shape[0] // self.pieces)
-        pieces = [self.add("reshape", [x], [((*lead, *x.shape[1:]), x.dtype)])[0] for x in xs]
+        pieces = [self._reshaped(x, (*lead, *x.shape[1:])) for x in xs]
         stacked = [((self.pieces, *shape), dtype) for shape, dtype in types]
         stacks = self._loop(one_piece, [], pieces, stacked, turns=self.pieces, team=True)
         pairs = zip(stacks, types, strict=True)
@@ -294,8 +296,9 @@ class _Flattener:
                 carry, [self.add("row", [x, turn], [(x.shape[1:], x.dtype)])[0] for x in xs]
             )
 
-        if params["turns"] == 1 and len(types) == len(first):
-            return one_turn(first, self.constant(np.int64(0)))
+        if params["turns"] == 1:
+            results = zip(one_turn(first, self.constant(np.int64(0))), types, strict=True)
+            return [self._reshaped(var, shape) for var, (shape, _) in results]
         carry = [Var(var.shape, var.dtype, len(self.open)) for var in first]
         turn = Var((), np.dtype("int64"), len(self.open))
         block = self._block([*carry, turn], True, lambda: one_turn(carry, turn))
