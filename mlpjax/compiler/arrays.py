@@ -38,12 +38,16 @@ class Map(NamedTuple):
 
 
 class Reduce(NamedTuple):
-    """A formula with further axes of the lengths `over`, along which its elements are combined."""
+    """A formula with further axes of the lengths `over`, along which its elements are combined.
+
+    With a `count`, there is one such axis, and only so many of its elements are taken.
+    """
 
     combine: Callable[..., Scalar]
     identity: Scalar
     operand: Formula
     over: tuple[int, ...]
+    count: Scalar | None = None  # type: ignore[assignment]
 
 
 class Array(NamedTuple):

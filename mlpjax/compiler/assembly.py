@@ -180,14 +180,22 @@ class Assembly:
         with self._repeated() as (top, end):
             place = len(self.lines)
             current = [self.define("", value.dtype, value.wide) for value in first]
+            if isinstance(stop, Scalar):
+                self.leave_unless(self._below(current[0], stop), end)
             yield (loop := Loop(current[0], current[1:]))
             following = self.compute(f"add nuw nsw i64 {loop.index.text}, 1", INT64)
             for line, (old, new) in enumerate(zip(first, [following, *loop.carried], strict=True)):
                 sources = f"[{old.text}, %{before}], [{new.text}, %{self._block}]"
                 self.lines[place + line] += f"phi {self.type(old.dtype, old.wide)} {sources}"
-            last = self.constant(stop) if isinstance(stop, int) else stop
-            again = self.compute(f"icmp slt i64 {following.text}, {last.text}", BOOL)
-            self.do(f"br i1 {again.text}, label %{top}, label %{end}")
+            if isinstance(stop, Scalar):
+                loop.carried = current[1:]
+                self.do(f"br label %{top}")
+            else:
+                again = self._below(following, self.constant(stop))
+                self.do(f"br i1 {again.text}, label %{top}, label %{end}")
+
+    def _below(self, a: Scalar, b: Scalar) -> Scalar:
+        return self.compute(f"icmp slt i64 {a.text}, {b.text}", BOOL)
 
     @contextlib.contextmanager
     def forever(self) -> Iterator[str]:

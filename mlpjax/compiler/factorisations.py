@@ -1,8 +1,7 @@
 """Dense linear algebra as loops over rows. With a run in each lane, it vectorises fully."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,11 +10,10 @@ from jax import Array, lax
 
 from mlpjax.base.trees import anywhere, select
 from mlpjax.compiler.elements import Unsupported
+from mlpjax.compiler.substitution import IN_REGISTERS, Panel, substitute
 
-PANEL, MOST_PANELS = 16, 8
-"""Rows are factorised in panels of at least this many. Each panel has code of its own."""
-STRIP = 4
-"""With a run in each lane, this many numbers of a row stay in registers through a sweep."""
+LARGEST_CORNER = 48
+"""A larger matrix is reduced to three diagonals a third at a time."""
 MOST_SWEEPS = 30
 """An eigenvalue takes two or three. This only ensures that the search for it ends."""
 
@@ -47,33 +45,12 @@ def _with_row(matrix: Array, k: Array, row: Array) -> Array:
     return lax.dynamic_update_index_in_dim(matrix, row, k, 0, allow_negative_indices=False)
 
 
-def _panels(n: int) -> Iterable[tuple[int, int]]:
-    edges = np.linspace(0, n, min(max(n // PANEL, 1), MOST_PANELS) + 1).astype(int).tolist()
-    return itertools.pairwise(edges)
-
-
 @_batched(512)
-def cholesky(a: Array) -> Array:
-    """L with LLᵀ = A, or NaN. It finds U = Lᵀ, whose rows lie in order in memory."""
-    n, u = len(a), jnp.zeros_like(a)
-    for start, stop in _panels(n):
-        # One product takes all the earlier panels' share out of this one.
-        rest = a.T[start:stop, start:] - u[:start, start:stop].T @ u[:start, start:]
-        u = lax.dynamic_update_slice(u, _cholesky_panel(rest), (start, start))
-    definite = _row(_row(u, jnp.int32(n - 1)), jnp.int32(n - 1)) > 0  # a failure spreads to the end
-    return jnp.where(definite | ~jnp.tri(n, dtype=bool), u.T, jnp.nan)
-
-
-def _cholesky_panel(rest: Array) -> Array:
-    columns = jnp.arange(rest.shape[1])
-
-    def next_row(k: Array, u: Array) -> Array:
-        row = _row(rest, k) - _row(u.T, k) @ u
-        pivot = _row(row, k)
-        scale = jnp.where(pivot > 0, lax.rsqrt(pivot), jnp.nan)
-        return _with_row(u, k, jnp.where(columns >= k, row * scale, 0))
-
-    return lax.fori_loop(0, len(rest), next_row, jnp.zeros_like(rest))
+def cholesky(a: Array, panel: Panel) -> Array:
+    """L with LLᵀ = A, or NaN. It solves UᵀU = A for U = Lᵀ, whose rows lie in order in memory."""
+    u = substitute(None, a.T, panel)
+    definite = u[-1:, -1:] > 0  # a failure spreads to the end
+    return jnp.where(jnp.tri(len(a), dtype=bool), jnp.where(definite, u.T, jnp.nan), 0)
 
 
 @_batched(512)
@@ -84,52 +61,14 @@ def triangular_solve(
     lower: bool,
     transpose_a: bool,
     unit_diagonal: bool,
+    panel: Panel,
     **_: Any,
 ) -> Array:
-    """X with AX = B or XA = B, by substitution."""
-    if transpose_a == left_side:
+    """X with AX = B or XA = B."""
+    if transpose_a != left_side:
         a, lower = a.T, not lower
-    b = b if left_side else b.T
-    solve = _solve_by_columns if b.shape[1] < PANEL else _solve_by_rows
-    x = solve(a, b, lower, unit_diagonal)
+    x = substitute(a, b if left_side else b.T, panel, upwards=lower, unit_diagonal=unit_diagonal)
     return x if left_side else x.T
-
-
-def _solve_by_columns(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
-    """For a few right-hand sides: each unknown is taken out of all the equations that wait."""
-    n, rows = len(a), jnp.arange(len(a))
-
-    def eliminate(turn: Array, x: Array) -> Array:
-        k = turn if lower else n - 1 - turn
-        column, known = _row(a.T, k), _row(x.T, k)[:, None]
-        if not unit_diagonal:
-            known /= _row(column, k)
-        waiting = rows > k if lower else rows < k
-        return jnp.where(waiting, x - known * column, jnp.where(rows == k, known, x))
-
-    return lax.fori_loop(0, n, eliminate, b.T).T
-
-
-def _solve_by_rows(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
-    """For many right-hand sides: in panels, so that most of the work is matrix products."""
-    if not lower:
-        return _solve_by_rows(a[::-1, ::-1], b[::-1], True, unit_diagonal)[::-1]
-    x = jnp.zeros_like(b)
-    for start, stop in _panels(len(a)):
-        rest = b[start:stop] - a[start:stop, :start] @ x[:start]
-        panel = _solve_panel(a[start:stop, start:stop], rest, unit_diagonal)
-        x = lax.dynamic_update_slice(x, panel, (start, 0))
-    return x
-
-
-def _solve_panel(a: Array, b: Array, unit_diagonal: bool) -> Array:
-    below = jnp.tril(a, -1)
-
-    def next_row(k: Array, x: Array) -> Array:
-        row = _row(b, k) - _row(below, k) @ x
-        return _with_row(x, k, row if unit_diagonal else row / _row(_row(a, k), k))
-
-    return lax.fori_loop(0, len(a), next_row, jnp.zeros_like(b))
 
 
 def _mirror(column: Array, k: Array) -> tuple[Array, Array]:
@@ -170,7 +109,7 @@ def qr(a: Array, pivoting: bool, full_matrices: bool, **_: Any) -> tuple[Array, 
 
 @_batched(100)
 def eigh(
-    a: Array, lower: bool, subset_by_index: Any, in_lanes: bool, **_: Any
+    a: Array, lower: bool, subset_by_index: Any, panel: Panel, **_: Any
 ) -> tuple[Array, Array]:
     """Eigenvectors and rising eigenvalues: reflections to three diagonals, then the QL method."""
     n, rows = len(a), jnp.arange(len(a))
@@ -180,7 +119,7 @@ def eigh(
     largest = jnp.max(abs(a))
     scale = _power_of_two(largest)  # so that no square overflows, and dividing is exact
     diagonal, beside, vectors = _three_diagonals(a / scale)
-    strips = -(-n // STRIP) if in_lanes else 1
+    strips = -(-n // panel.columns) if panel == IN_REGISTERS else 1
     vectors = jnp.pad(vectors, ((0, 0), (0, -n % strips))).reshape(n, strips, -1)
     # The reflections leave the small numbers at the end, and QL does best if they come first.
     state = diagonal[::-1], jnp.pad(beside[::-1], (0, 1)), vectors[::-1]
@@ -202,7 +141,7 @@ def _three_diagonals(a: Array) -> tuple[Array, Array, Array]:
         return a - normal[:, None] * w - w[:, None] * normal, (normal, tau)
 
     n, q = len(a), jnp.eye(len(a), dtype=a.dtype)
-    cleared = n // 3 if n > 3 * PANEL else max(n - 2, 0)
+    cleared = n // 3 if n > LARGEST_CORNER else max(n - 2, 0)
     a, mirrors = lax.scan(clear_column, a, jnp.arange(cleared))
     diagonal, beside = jnp.diagonal(a), jnp.diagonal(a, 1)
     if cleared < n - 2:  # the later reflections touch only a corner, which is cheaper on its own
@@ -303,7 +242,7 @@ def with_fixed_signs(vectors: Array) -> Array:
 
 
 @_batched(64)
-def lu(a: Array) -> tuple[Array, Array, Array]:
+def lu(a: Array, **_: Any) -> tuple[Array, Array, Array]:
     """L and U in one matrix, the row that each step swapped in, and the rows' final order."""
     rows, columns = (jnp.arange(length, dtype=np.int32) for length in a.shape)
 

@@ -19,6 +19,7 @@ from mlpjax.compiler.lowering import Lowering
 from mlpjax.compiler.memory import ALIGNMENT, Buffer, Memory
 from mlpjax.compiler.nests import Nests
 from mlpjax.compiler.program import Block
+from mlpjax.compiler.substitution import IN_REGISTERS, ON_A_TEAM, Panel
 
 TURING = cpu.Processor("nvptx64-nvidia-cuda", "sm_75", "", 0, 0)
 """Every later card takes its PTX too, so all run the one text that the tests assemble."""
@@ -58,6 +59,11 @@ class GpuTarget(NamedTuple):
     def tile(self) -> int:
         """The samples in a chunk of a sum."""
         return THREAD_TILE if self.threads == 1 else TEAM_TILE
+
+    @property
+    def panel(self) -> Panel:
+        """The part of a matrix that a factorisation works on at a time."""
+        return IN_REGISTERS if self.threads == 1 else ON_A_TEAM
 
     @property
     def block(self) -> int:

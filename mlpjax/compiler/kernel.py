@@ -13,6 +13,7 @@ from mlpjax.compiler import cache, cpu, referee
 from mlpjax.compiler.cpu_launch import Launcher, Rows
 from mlpjax.compiler.elements import Unsupported
 from mlpjax.compiler.program import Block, flatten, operations
+from mlpjax.compiler.substitution import IN_REGISTERS, IN_VECTORS, Panel
 from mlpjax.compiler.teams import PIECES
 
 
@@ -36,6 +37,11 @@ class Target(NamedTuple):
     def sum_lanes(self) -> int:
         """The lanes that are free to share out one run's sums."""
         return self.lanes // self.width
+
+    @property
+    def panel(self) -> Panel:
+        """The part of a matrix that a factorisation works on at a time."""
+        return IN_REGISTERS if self.width > 1 else IN_VECTORS
 
 
 def target_for(dtype: np.dtype, many: bool, team: bool = False) -> Target:
@@ -67,7 +73,7 @@ class Kernel:
         if not all(isinstance(aval.dtype, np.dtype) for aval in jaxpr.in_avals + jaxpr.out_avals):
             raise Unsupported("it takes or returns a random key")
         varying = [k >= shared and target.width > 1 for k in range(len(jaxpr.in_avals))]
-        program = flatten(jaxpr, varying, target.sum_lanes, target.pieces)
+        program = flatten(jaxpr, varying, target.sum_lanes, target.pieces, target.panel)
         self.inputs, self.outputs, self.shared = jaxpr.in_avals, jaxpr.out_avals, shared
         self.width, self.path = target.width, cache.path_for(program, (shared, target))
         stored = cache.read(self.path) if self.path else None

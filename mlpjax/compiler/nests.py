@@ -189,7 +189,8 @@ class Nests:
     def _reduce(self, formula: Reduce, tile: Tile) -> list[Scalar]:
         code, operand = self.code, formula.operand
         last = len(tile.corner) + len(formula.over) - 1
-        spread = not tile.is_spread and self._suits_lanes(operand, formula.over, last)
+        is_free = not (tile.is_spread or formula.count)
+        spread = is_free and self._suits_lanes(operand, formula.over, last)
         wide = spread or tile.is_spread or arrays.is_varying(operand)
         lengths, is_nested = self._in_vectors(formula.over, spread), arrays.has_reduce(operand)
         cost = len(tile.points) * (arrays.cost(operand) + 1)
@@ -229,7 +230,11 @@ class Nests:
             return totals
 
         totals = zeros = [code.widen(formula.identity, wide)] * len(tile.points)
-        if not is_nested and math.prod(lengths) * cost <= 2 * self.unrolled:
+        if formula.count:
+            with code.loop(formula.count, totals) as loop:
+                loop.carried = include(loop.carried, [Index.of(loop.index)])
+            totals = loop.carried
+        elif not is_nested and math.prod(lengths) * cost <= 2 * self.unrolled:
             for steps in itertools.product(*map(range, lengths)):
                 totals = include(totals, list(map(Index, steps)))
         else:

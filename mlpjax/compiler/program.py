@@ -16,6 +16,8 @@ from jax.extend.core import Literal, jaxprs_in_params
 
 from mlpjax.compiler.definitions import definition_of, traced
 from mlpjax.compiler.elements import BOOL, Unsupported, element_type, plain_array
+from mlpjax.compiler.factorisations import FACTORISATIONS
+from mlpjax.compiler.substitution import IN_VECTORS, Panel
 
 CALLS = {
     "jit": "jaxpr",
@@ -88,16 +90,23 @@ class Op:
     captured: Sequence[Var] = ()
 
 
-def flatten(jaxpr: Any, varying: Iterable[bool], sum_lanes: int = 1, pieces: int = 1) -> Block:
+def flatten(
+    jaxpr: Any,
+    varying: Iterable[bool],
+    sum_lanes: int = 1,
+    pieces: int = 1,
+    panel: Panel = IN_VECTORS,
+) -> Block:
     """A closed jaxpr as a program, given which of its inputs differ between lanes.
 
     If `sum_lanes` is more than 1, a scan that only adds up is dealt out to that many lanes.
     With `pieces`, it is first cut into that many, which a team of threads may share.
+    Factorisations work on a `panel` at a time.
     """
     program = Block([Var(aval.shape, element_type(aval.dtype)) for aval in jaxpr.in_avals])
     for param, varies in zip(program.params, varying, strict=True):
         param.varying = varies
-    program.results = _Flattener(program, sum_lanes, pieces).inline(jaxpr, program.params)
+    program.results = _Flattener(program, sum_lanes, pieces, panel).inline(jaxpr, program.params)
     live = _reachable(program.results, lambda var: var.needs)
     _prune(program, live)
     _mark_varying(program, live)
@@ -105,8 +114,8 @@ def flatten(jaxpr: Any, varying: Iterable[bool], sum_lanes: int = 1, pieces: int
 
 
 class _Flattener:
-    def __init__(self, program: Block, sum_lanes: int, pieces: int) -> None:
-        self.open, self.sum_lanes, self.pieces = [program], sum_lanes, pieces
+    def __init__(self, program: Block, sum_lanes: int, pieces: int, panel: Panel) -> None:
+        self.open, self.sum_lanes, self.pieces, self.panel = [program], sum_lanes, pieces, panel
         self.literals: dict[tuple, Var] = {}
 
     def inline(self, closed: Any, inputs: Sequence[Var]) -> list[Var]:
@@ -162,8 +171,8 @@ class _Flattener:
             return [self.constant(inputs[0].number - inputs[1].number, types[0][1])]
         if name == "pow" and (exponent := inputs[1].number) in HALVES:
             name, params, inputs = "power_in_halves", {"halves": int(2 * exponent)}, inputs[:1]
-        if name == "eigh":
-            params = params | {"in_lanes": any(var.varying for var in self.open[0].params)}
+        if name in FACTORISATIONS:
+            params = params | {"panel": self.panel}
         if defined := definition_of(name, params, [(var.shape, var.dtype) for var in inputs]):
             return self.inline(defined, inputs)
         return self.add(name, inputs, types, params)

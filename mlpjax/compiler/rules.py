@@ -311,6 +311,17 @@ def _dot_general(
     return result
 
 
+def _partial_product(
+    nests: Nests, out: Var, a: Array, b: Array, start: Array, count: Array
+) -> Array:
+    shape, first = (*out.shape, a.shape[0]), [Index.of(nests.scalar(start))]
+    factors = (moved(nests.stored(x), shape, (2, k), first).formula for k, x in enumerate((a, b)))
+    terms, zero = Map(scalars.mul, tuple(factors)), nests.code.constant(0, out.dtype)
+    return Array(
+        out.shape, out.dtype, Reduce(scalars.add, zero, terms, shape[2:], nests.scalar(count))
+    )
+
+
 def _is_gram(shape: tuple[int, ...], a: Formula, b: Formula) -> bool:
     """Whether two factors are a matrix and its own transpose."""
     if not (len(shape) == 2 and shape[0] == shape[1] >= SMALLEST_MIRRORED and isinstance(a, View)):
@@ -363,6 +374,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "reduce_or": _reduction(scalars.either, lambda dtype: 0),
     "reduce_xor": _reduction(scalars.xor, lambda dtype: 0),
     "dot_general": _dot_general,
+    "partial_product": _partial_product,
     "deal": _deal,
     "sum_lanes": _sum_lanes,
 }
