@@ -209,6 +209,8 @@ class Residual(Problem):
 
     def _with_penalty(self, matrix: Array, params: Tree) -> Array:
         require_weights(params)
+        if isinstance(self.l2, float) and self.l2 == 0:  # saves a pass over the matrix
+            return matrix
         return matrix + 2 * self.decay(params) * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
