@@ -114,17 +114,20 @@ def logistic(x: Array) -> Array:
     return 1 / (1 + exp(-x))
 
 
-# A minimax fit of tanh(x) / x in x² for |x| < 9.1, by Lawson's reweighted least squares. Its
-# relative error is 2.4e-8. It then rises through 1, and is 13 ulps above that at 10.
-_TANH_NUMERATOR = (1.0, 1.3377495e-1, 3.4912857e-3, 2.0534017e-5, 1.3242761e-8)
-_TANH_DENOMINATOR = (1.0, 4.6710816e-1, 2.5860896e-2, 3.2784132e-4, 7.7324222e-7)
+# A minimax fit of tanh(x) / x in x² for |x| < 9.1, by Lawson's reweighted least squares, as a
+# constant and a proper fraction, which takes the fewest products. Its relative error is 2.4e-8
+# before rounding. It then rises through 1, and is 13 ulps above that at 10.
+_TANH_CONSTANT = 0.017126283
+_TANH_NUMERATOR = (1271107.2, 162659.31, 3942.3418, 19.29447)
+_TANH_DENOMINATOR = (1293255.9, 604090.25, 33444.734, 423.98273, 1.0)
 
 
 def tanh(x: Array) -> Array:
     if x.dtype == np.float32:
         # Positive floats are in the order of their bits, which are cheaper to compare.
         z = _float(jnp.minimum(_bits(x * x), _bits(jnp.full_like(x, 100))))
-        return _clamped(x * horner(_TANH_NUMERATOR, z) / horner(_TANH_DENOMINATOR, z), 1.0)
+        fraction = horner(_TANH_NUMERATOR, z) / horner(_TANH_DENOMINATOR, z)
+        return _clamped(x * (_TANH_CONSTANT + fraction), 1.0)
     a = _at_most(abs(x), 20.0)
     n = _round(a * float(2 / LN2))
     r = a - n * float(LN2 / 2)
