@@ -27,6 +27,8 @@ SUMS_IN_FLIGHT = 8
 """A processor needs about this many independent sums to keep its multipliers busy."""
 CHEAP_TURN, FEWEST_TURNS = 24, 8
 """Splitting a sum pays until a turn has so many instructions, and while so many turns are left."""
+SHORTEST_PART = 4
+"""A sum that is written out is split while each part keeps so many terms."""
 MOST_NEIGHBOURS = 5
 """Inside a loop, up to this many elements are computed side by side to hide their latency."""
 SHORTEST_SPREAD = 6
@@ -206,6 +208,10 @@ class Nests:
                     totals[k] = formula.combine(code, totals[k], term)
             return totals
 
+        def joined(parts: list[list[Scalar]]) -> list[Scalar]:
+            combine = functools.partial(formula.combine, code)
+            return [functools.reduce(combine, each) for each in zip(*parts, strict=True)]
+
         def loops(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
             if len(steps) == len(lengths) - 1:
                 return innermost(totals, steps)
@@ -216,15 +222,15 @@ class Nests:
         def innermost(totals: list[Scalar], steps: list[Index]) -> list[Scalar]:
             # Each of a few sums is split into several, which take the terms in turn.
             whole, count = formula.over[-1] // (code.lanes if spread else 1), len(totals)
-            ways = 1 if is_nested else self._ways(count, cost, whole)
+            most = 1 if is_nested else min(CHEAP_TURN // cost, whole // FEWEST_TURNS)
+            ways = self._ways(count, most)
             if whole:
                 with code.loop(whole // ways, totals + zeros * (ways - 1)) as loop:
                     for way in range(ways):
                         own = slice(way * count, (way + 1) * count)
                         step = Index.of(loop.index, ways).shifted(way)
                         loop.carried[own] = include(loop.carried[own], [*steps, step])
-                combine = functools.partial(formula.combine, code)
-                totals = [functools.reduce(combine, loop.carried[k::count]) for k in range(count)]
+                totals = joined([loop.carried[k * count : (k + 1) * count] for k in range(ways)])
             for left in range(whole - whole % ways, lengths[-1]):
                 totals = include(totals, [*steps, Index(left)])
             return totals
@@ -235,17 +241,20 @@ class Nests:
                 loop.carried = include(loop.carried, [Index.of(loop.index)])
             totals = loop.carried
         elif not is_nested and math.prod(lengths) * cost <= 2 * self.unrolled:
-            for steps in itertools.product(*map(range, lengths)):
-                totals = include(totals, list(map(Index, steps)))
+            terms = list(itertools.product(*map(range, lengths)))
+            parts = [zeros] * self._ways(len(zeros), len(terms) // SHORTEST_PART)
+            for k, steps in zip(itertools.cycle(range(len(parts))), terms):
+                parts[k] = include(parts[k], list(map(Index, steps)))
+            totals = joined(parts)
         else:
             totals = loops(totals, [])
         return across_lanes(code, formula.combine, totals) if spread else totals
 
-    def _ways(self, sums: int, cost: int, terms: int) -> int:
+    def _ways(self, sums: int, most: int) -> int:
         """Into how many parts each sum is split, so that no addition waits for the one before."""
         if self.code.lanes == 1:  # a GPU has other threads to run meanwhile
             return 1
-        return max(1, min(SUMS_IN_FLIGHT // sums, CHEAP_TURN // cost, terms // FEWEST_TURNS))
+        return max(1, min(SUMS_IN_FLIGHT // sums, most))
 
     def _suits_lanes(self, formula: Formula, shape: tuple[int, ...], axis: int) -> bool:
         """Whether the lanes are free, and neighbours along the last axis are so in memory."""
