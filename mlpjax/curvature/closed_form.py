@@ -123,7 +123,7 @@ def _triple_sum(*factors: Array) -> Array:
     order = sorted(range(3), key=lambda i: len(rows[i]))
     small, middle, large = (rows[i] for i in order)
     pairs = (small[:, None] * middle[None]).reshape(-1, small.shape[1])
-    total = product(pairs, large.T).reshape(len(small), len(middle), len(large))
+    total = jnp.inner(pairs, large, precision="highest").reshape(len(small), len(middle), len(large))
     return total.transpose(np.argsort(order)).reshape(sum((f.shape[:-1] for f in factors), ()))
 
 
@@ -132,7 +132,7 @@ def _symmetric_sum(a: Array, own: Array) -> Array:
     if len(own) == 1:
         return _triple_sum(a, a, own)
     (i, j), (p, q) = np.triu_indices(len(a)), np.triu_indices(len(own))
-    return product(a[i] * a[j], own[p, q].T)
+    return jnp.inner(a[i] * a[j], own[p, q], precision="highest")
 
 
 def _block(net: MLP, sums: Sums, k: int, j: int) -> Array:
