@@ -100,20 +100,20 @@ class Nests:
             most = max(1, min(self.sums, LONGEST_TILE // arrays.cost(array.formula)))
             sizes = _tile_sizes(lengths, tuple(tuple(map(bool, s)) for s in moves), most)
         else:
-            sizes = self._unrolling(lengths, arrays.cost(array.formula), spread)
+            sizes = self._unrolling(lengths, arrays.cost(array.formula))
 
         def write_tile(tile: Tile) -> None:
             self.put(target, tile, self.evaluate(array.formula, tile))
 
         self._each_tile(Tile(), array.shape, sizes, spread, write_tile)
 
-    def _unrolling(self, lengths: tuple[int, ...], cost: int, spread: bool) -> tuple[int, ...]:
+    def _unrolling(self, lengths: tuple[int, ...], cost: int) -> tuple[int, ...]:
         """The tile for elements without sums: all of a short array, or else a few neighbours."""
         count = math.prod(lengths)
         if count * cost <= self.unrolled and count <= self.memory.register_elements:
             return lengths
-        # In these cases the longer code would cost more time in compiling than it saves.
-        if spread or not (lengths and self.code.depth and self.code.lanes > 1):
+        # Outside a loop, or on a GPU, longer code would cost more time in compiling than it saves.
+        if not (lengths and self.code.depth and self.code.lanes > 1):
             return (1,) * len(lengths)
         *outer, last = lengths  # a large size is best, and one that leaves few elements over
         sizes = range(1, min(last, MOST_NEIGHBOURS, LONGEST_TILE // cost) + 1)
