@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 
 BITS = 1300  # enough of π to reduce the largest float64
+LONGEST_CHAIN = 6
+"""With more terms, the even and the odd powers are summed apart, which halves the wait."""
 TERMS = 26  # of a series, before it is economised
 
 
@@ -59,7 +61,10 @@ class Series:
 
     def __call__(self, x: Array) -> Array:
         tolerance = float(np.finfo(x.dtype).eps) / 2 / self.weight
-        return horner(_economised(self.term, self.low, self.high, tolerance), x)
+        coefficients = _economised(self.term, self.low, self.high, tolerance)
+        if len(coefficients) <= LONGEST_CHAIN:
+            return horner(coefficients, x)
+        return horner(coefficients[::2], x * x) + x * horner(coefficients[1::2], x * x)
 
 
 @functools.cache
