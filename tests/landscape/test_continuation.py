@@ -124,6 +124,23 @@ def test_each_point_is_listed_once_at_an_edge_and_at_a_branch_point():
     assert [point.params[0] for point in split.at(0)] == pytest.approx([0], abs=1e-6)
 
 
+def well(w, depth):
+    return w**4 / 4 - depth * w**2 / 2
+
+
+def wells(reach):
+    return mj.continuation(lambda a: mj.objective(well, (a,)), np.array([0.5]), (-reach, reach))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reach", [1e-4, 1e-5])
+def test_a_side_branch_ends_at_a_pitchfork_that_it_meets_at_a_shallow_angle(reach):
+    diagram = wells(reach)
+    assert events(diagram) == (["branch"], [pytest.approx(0, abs=1e-4 * reach)])
+    ends = sorted(branch.ends for branch in diagram.branches)
+    assert ends == [("branch", "edge")] * 3 + [("edge", "branch")]
+
+
 @pytest.mark.slow
 def test_what_cannot_be_followed_is_owned_up_to():
     (branch,) = normal(2, (1, 0), censuses=1, rounds=0).branches

@@ -6,6 +6,8 @@ method brings it back at right angles, which works as well where the parameter t
 
 A determinant would miss most of a net's branch points: several eigenvalues cross zero together,
 and on a pitchfork's side branch none does. So we watch the index, and the parameter's heading.
+Where two curves meet at a shallow angle, a step can pass from one to the other and change neither.
+Only an eigenvalue shows that: it was due to cross zero within the step, and yet has kept its sign.
 """
 
 import dataclasses
@@ -29,6 +31,8 @@ LONGEST, SHORTEST = 0.02, 1e-8
 """The bounds on a step. Two events that undo each other within one step go unseen."""
 NEAR = 1e-3
 """An event is approached by steps of this length, and its branches are sought at this distance."""
+CORNER = 2e-5
+"""Rounding blurs curves that meet at a shallow angle, so the weights go this last way straight."""
 STRAY = 0.1
 """A correction beyond this share of its step may have jumped to another curve."""
 FAR = 10
@@ -169,12 +173,16 @@ def follow(family: Family, node: Node, sense: int) -> tuple[list[Node], str]:
 
     The end is the `edge` of the range, a `fold`, a `branch` point, or where the curve was `lost`.
     """
-    nodes, step, index = [node], NEAR / 3, node.index
+    nodes, step, index, wary = [node], NEAR / 3, node.index, False
     tangent, edge = node.tangent(sense * upwards(node.z)), max(sense, 0)
     while step >= SHORTEST and np.linalg.norm(node.z[:-1]) <= FAR:
         left = sense * (edge - node.z[-1])
         if left <= ROUNDING:
             return nodes, "edge"
+        due = _distance_to_zero(nodes)
+        # Once even a short step has slipped past a zero, no step may be able to cross it.
+        if wary and due <= min(NEAR, left) and due * np.linalg.norm(tangent[:-1]) <= CORNER:
+            return [*nodes, family.evaluate(node.z + due * tangent)], "branch"
         last = left <= step * sense * tangent[-1]
         guess = node.z + tangent * (left / abs(tangent[-1]) if last else step)
         ahead = correct(family, guess, upwards(guess) if last else tangent, STRAY * step)
@@ -183,7 +191,9 @@ def follow(family: Family, node: Node, sense: int) -> tuple[list[Node], str]:
             continue
         heading = ahead.tangent(tangent)
         turned, crossed = sense * heading[-1] < 0, ahead.index - index
-        if not (turned or crossed):
+        if not (turned or crossed) and due < np.linalg.norm(ahead.z - node.z):
+            step, wary = step / 2, step <= NEAR
+        elif not (turned or crossed):
             node, tangent, step = ahead, heading, min(1.5 * step, LONGEST)
             nodes.append(node)
         elif step > NEAR:
@@ -235,6 +245,18 @@ def _ways_out(event: Node, rng: np.random.Generator) -> Iterator[np.ndarray]:
     for _ in range(TRIES * crossing.sum()):
         aside = _unit(np.append(vectors[:, crossing] @ rng.normal(size=crossing.sum()), 0))
         yield _unit(aside + rng.normal() * onwards)
+
+
+def _distance_to_zero(nodes: list[Node]) -> float:
+    """How much further an eigenvalue would reach zero, if each went on as in the last step."""
+    if len(nodes) < 2:
+        return np.inf
+    before, node = nodes[-2:]
+    values = node.eigenvalues
+    sizes, falls = np.abs(values), np.sign(values) * (before.eigenvalues - values)
+    falling = (falls > 0) & (sizes > FLAT)
+    steps = np.min(sizes[falling] / falls[falling], initial=np.inf)
+    return float(steps * np.linalg.norm(node.z - before.z))
 
 
 def _event(family: Family, before: Node, after: Node) -> Node:
