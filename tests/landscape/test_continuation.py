@@ -142,6 +142,11 @@ def test_a_side_branch_ends_at_a_pitchfork_that_it_meets_at_a_shallow_angle(reac
 
 
 @pytest.mark.slow
+def test_a_degenerate_point_at_zero_is_listed():
+    assert [(point.kind, point.params) for point in wells(1).at(0)] == [("degenerate", 0)]
+
+
+@pytest.mark.slow
 def test_what_cannot_be_followed_is_owned_up_to():
     (branch,) = normal(2, (1, 0), censuses=1, rounds=0).branches
     assert branch.ends == ("edge", "lost")  # on the way to infinity

@@ -97,8 +97,10 @@ class Diagram:
         paths = [family.z(branch.params, branch.values) for branch in self.branches]
         crossings = [_crossing(family, path, position) for path in paths if _spans(path, position)]
         surface = surface_of(_problem(family.make, value), pick(self.branches[0].params, 0))
+        # A degenerate point at zero has no scale, so Newton's method would never arrive at it.
+        starts = np.where(np.abs(crossings) > SAME_POINT, crossings, 0)
         found: list[CriticalPoint] = []
-        for point in filter(None, refine_rows(surface, family.weights(np.array(crossings)))):
+        for point in filter(None, refine_rows(surface, family.weights(starts))):
             z = family.z(point.params, value)  # at an event, several branches give one point
             if all(family.separation(z, family.z(p.params, value)) > SAME_POINT for p in found):
                 found.append(point)
