@@ -148,6 +148,10 @@ def test_runs_that_reach_no_listed_minimum_are_counted_apart(atlas):
     ends = landscape.basins(PROBLEM, runs, atlas.minima[:2]).ends
     names = ["saddle or flat point", "unlisted minimum", "not settled", "diverged"]
     assert [landscape.OTHER_ENDS[end] for end in ends] == names
+    with pytest.raises(mj.InputError, match="not bare weights"):
+        landscape.basins(PROBLEM, runs, starts)
+    with pytest.raises(mj.InputError, match="result of train_many"):
+        landscape.basins(PROBLEM, starts, atlas.minima)
 
 
 def test_a_point_that_one_start_reaches_again_and_again_is_sighted_once():

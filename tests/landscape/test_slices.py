@@ -71,6 +71,7 @@ def test_planes_through_nets_and_through_a_flat_path_hold_them():
         ),
         (lambda: landscape.principal_plane(np.ones((5, 3))), "path that moves"),
         (lambda: landscape.eigen_plane(ROUND, np.ones(3), (0, 3)), "3 eigenvectors"),
+        (lambda: landscape.eigen_plane(ROUND, np.ones(3), 0), "must list"),
         (lambda: landscape.loss_slice(ROUND, landscape.random_plane(np.ones(3)), -1), "extent"),
     ],
 )

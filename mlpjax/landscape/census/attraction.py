@@ -1,6 +1,6 @@
 """Basins of attraction: at which minimum a method ends, from each start."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -55,8 +55,12 @@ def basins(problem: Problem, runs: Run, minima: Sequence[CriticalPoint]) -> Basi
     Runs of `optim.gradient_flow()` give the basins of the landscape itself. Other methods jump.
     A run has arrived if refining its end moves it by under 5% of a typical minimum's length.
     """
-    if not len(minima) or np.ndim(runs.status) != 1:
-        raise InputError("basins needs the result of train_many, and at least one minimum.")
+    if not isinstance(runs, Run) or np.ndim(runs.status) != 1 or not len(runs.status):
+        raise InputError("basins needs the result of train_many, with at least one run.")
+    if not isinstance(minima, Sized) or not len(minima):
+        raise InputError("basins needs a list of at least one minimum.")
+    if not all(hasattr(minimum, "params") for minimum in minima):
+        raise InputError("The minima must be points, as from atlas or refine, not bare weights.")
     known = as_tree(minima[0].params, np.array([as_vector(m.params) for m in minima]))
     require_one_surface(minima[0].params, runs[0].params)
     searcher, known = searcher_for(problem, known, POLISH_STEPS, None)

@@ -72,8 +72,11 @@ def eigen_plane(problem: Problem, params: Tree, which: Sequence[int] = (0, -1)) 
     """Along eigenvectors of the Hessian, counted from the smallest eigenvalue; −1 is the last."""
     columns = surface_of(problem, params).columns
     size = len(columns)
-    if len(which) not in (1, 2) or not all(-size <= place < size for place in which):
-        raise InputError(f"which must name one or two of the {size} eigenvectors, not {which}.")
+    listed = np.shape(which) in ((1,), (2,)) and np.asarray(which).dtype.kind in "iu"
+    if not listed or not all(-size <= place < size for place in which):
+        raise InputError(
+            f"which must list one or two of the {size} eigenvectors, as (0,) does, not {which!r}."
+        )
     if size > LARGEST_EXACT and set(which) <= {0, -1}:
         found = estimate_spectrum(problem, params, probes=2)
         values, vectors = np.array([found.smallest, found.largest]), found.extremes
