@@ -45,6 +45,11 @@ def test_one_run_gets_one_verdict_and_a_population_of_one_a_list(runs):
     assert [verdict.kind for verdict in mj.diagnose(PROBLEM, runs[:1])] == ["minimum"]
 
 
+def test_an_empty_population_is_named(runs):
+    with pytest.raises(mj.InputError, match="has no runs"):
+        mj.diagnose(PROBLEM, runs[runs.loss < 0])
+
+
 def test_each_run_may_have_its_own_problem(runs):
     problems = [PROBLEM, PROBLEM.with_decay(1e-2), PROBLEM]
     kinds = [verdict.kind for verdict in mj.diagnose(problems, runs[:3])]

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 import mlpjax as mj
 from mlpjax import landscape
 from mlpjax.landscape.surface import as_tree
-from mlpjax.report.landscape import plot_off_plane, plot_shadow_losses, plot_slice
+from mlpjax.report.landscape import plot_basin_map, plot_off_plane, plot_shadow_losses, plot_slice
 
 
 def bowl(w, stiffness):
@@ -58,6 +58,12 @@ def test_planes_through_nets_and_through_a_flat_path_hold_them():
     np.testing.assert_allclose(line.loss, np.sum(nets[:2] ** 2, axis=1))
     (curve,) = plot_slice(Figure().subplots(), line).lines
     np.testing.assert_allclose(curve.get_data(), [(0, length), line.loss])
+
+
+def test_a_basin_map_along_a_line_is_refused_as_such():
+    line = landscape.Basins(np.zeros(3, int), landscape.random_plane(np.ones(3), 1), (np.ones(3),))
+    with pytest.raises(mj.InputError, match="on a line"):
+        plot_basin_map(Figure().subplots(), line)
 
 
 @pytest.mark.parametrize(

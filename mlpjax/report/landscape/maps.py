@@ -116,8 +116,10 @@ def plot_global_proof(ax: Axes, proof: GlobalProof) -> Axes:
 
 def plot_basin_map(ax: Axes, basins: Basins) -> Axes:
     """A grid of starts, each in the colour of where it ends."""
-    if basins.plane is None or len(basins.ticks) != 2:
+    if basins.plane is None:
         raise InputError("A basin map needs starts on a plane; make them with basin_map.")
+    if len(basins.ticks) != 2:
+        raise InputError("These starts lie on a line. To draw a map, give basin_map two axes.")
     colours = np.array([[to_rgb(end_colour(end)) for end in row] for row in basins.ends.T])
     ax.pcolormesh(*basins.ticks, colours, shading="nearest", rasterized=True)
     ax.set(xlabel=literal(basins.plane.labels[0]), ylabel=literal(basins.plane.labels[1]))
