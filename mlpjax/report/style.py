@@ -26,6 +26,8 @@ STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "svg.hashsalt": "mlpjax",  # so that the same study draws the same file
 }
+HUGE = 1e250
+"""Above data that reach so far, a log axis's margin could overflow."""
 
 _METHOD_COLOURS = {
     "sgd": "#8c8c8c",
@@ -88,6 +90,8 @@ def literal(text: str) -> str:
 def log_axis(ax: Axes, which: str) -> None:
     """Make the `x` or `y` axis logarithmic, with as many labels as it has room for."""
     axis = ax.xaxis if which == "x" else ax.yaxis
+    if axis.get_data_interval()[1] > HUGE:
+        ax.set(**{f"{which}margin": 0})
     if axis.get_scale() != "log":
         ax.set(**{f"{which}scale": "log"})
     axis.set_major_locator(_LogTicks())

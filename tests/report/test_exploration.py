@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 
 import mlpjax as mj
 from mlpjax.report import landscape as figures
+from mlpjax.report.landscape import pages
 
 pytestmark = pytest.mark.slow
 
@@ -185,3 +187,11 @@ def test_a_spectrum_is_marked_by_the_verdicts_counts_whatever_the_units():
         line.get_label(): list(line.get_xdata()) for line in ax.lines if line.get_marker() == "o"
     }
     assert ranks == {"negative": [1], "counted as zero": [2], "positive": [3]}
+
+
+@pytest.mark.parametrize(("last", "scale"), [(0, "log"), (-1, "linear")])
+def test_losses_get_a_log_axis_only_if_none_is_negative(last, scale):
+    curves = dict.fromkeys(["loss", "sharpness", "smallest_eigenvalue"], np.array([1.0, last]))
+    study = Mock(sharpness={"sgd": curves | {"step": np.arange(2)}}, descents=["sgd"])
+    pages._draw_sharpness(study, figure := Figure(layout="constrained"))
+    assert figure.axes[0].get_yscale() == scale

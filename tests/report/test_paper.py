@@ -129,6 +129,14 @@ def test_a_redraw_that_is_cut_short_leaves_nothing_unknown(tmp_path, monkeypatch
     assert contents(tmp_path) == {"tables/a.tex": b"3"}
 
 
+@pytest.mark.parametrize("top", [style.HUGE, 1e300])
+def test_a_log_axis_holds_a_diverging_loss_without_overflow(top):
+    ax = Figure().subplots()
+    ax.plot([1e-300, top])
+    style.log_axis(ax, "y")
+    assert 0.99 * top < ax.get_ylim()[1] < np.inf
+
+
 @pytest.mark.parametrize(
     "limits", [(1.0001, 1.0004), (0.2, 1.3), (0.003, 0.09), (2e-9, 7e-8), (0.5, 3e4), (1e-32, 10)]
 )

@@ -139,7 +139,9 @@ def _draw_sharpness(study: Exploration, figure: Figure) -> None:
     for ax, what in zip(axes, ("loss", "sharpness", "smallest_eigenvalue"), strict=True):
         for name, history in study.sharpness.items():
             curvature.plot_sharpness(ax, history, what, **method_line(name, list(study.descents)))
-    log_axis(axes[0], "y")
+    losses = np.concatenate([history["loss"] for history in study.sharpness.values()])
+    if (losses > 0).any() and not (losses < 0).any():
+        log_axis(axes[0], "y")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
 
 
