@@ -102,6 +102,19 @@ def test_the_finding_says_when_there_is_no_difference(study):
     assert twins.summary()["finding"][0].startswith("There is no clear difference")
 
 
+def test_losses_that_are_all_zero_are_reported_as_zero():
+    scale = races.Scale(0.0, races.TINY, np.zeros(1), np.zeros(1))
+    assert scale.targets(0.9) == scale.loss(scale.positive(0)) == 0
+
+
+def test_the_finding_says_when_no_metric_is_finite(study):
+    entries = {
+        name: dataclasses.replace(entry, metric=np.full(len(entry.loss), np.inf))
+        for name, entry in study.entries.items()
+    }
+    assert "no finite metric" in dataclasses.replace(study, entries=entries).summary()["finding"][0]
+
+
 def test_the_settings_table_gives_the_steps_of_the_settings_that_it_shows(study):
     entry = study.entries["sgd"]
     sizes = [1, 28, 28, 4, 28, 4]

@@ -26,13 +26,15 @@ def of_comparison(
     if not losses.leaders:
         return ["Every method diverged in at least half of its runs, so none can be ranked."]
     best, deciding = losses.leaders[0], ranks.get("metric", losses)
-    lowest = [
-        *_families(summary, deciding),
-        *_lowest(summary, deciding),
-        *_penalty(summary["methods"][best]),
-    ]
+    lowest = [*_families(summary, deciding), *_lowest(summary, deciding)]
+    if not deciding.leaders:
+        lowest = [
+            f"For every method, at least half of the runs have no finite {summary['ranked_name']}, "
+            "so none can be ranked by it."
+        ]
+    lowest += _penalty(summary["methods"][best])
     speed = [*_speed(summary, speeds), *_budgets(budgets)]
-    if not losses.testable:
+    if deciding.leaders and not losses.testable:
         lowest.append(_remedy(summary))
     elif speeds.leaders and not speeds.testable:
         speed.append(_remedy(summary))

@@ -9,6 +9,8 @@ RACE = 1
 """Which of the targets decides who is fastest."""
 ROUNDINGS = 1000
 """Losses that differ by fewer rounding errors than this count as equal."""
+TINY = 1e-300
+"""The floor where every loss is zero, so that ratios still exist."""
 
 
 class Scale(NamedTuple):
@@ -30,10 +32,14 @@ class Scale(NamedTuple):
         losses = np.asarray(losses, float)
         return np.where(np.isnan(losses), np.inf, np.maximum(losses - self.origin, self.floor))
 
+    def loss(self, distance: Any) -> Any:
+        """The inverse of `positive`."""
+        return self.origin + (distance - TINY)
+
     def targets(self, share: float) -> np.ndarray:
         """On each replicate, the loss a share of the way from first to best, on a log scale."""
         first = self.positive(self.first)
-        return self.origin + first * np.minimum(self.positive(self.best) / first, 1) ** share
+        return self.loss(first * np.minimum(self.positive(self.best) / first, 1) ** share)
 
 
 class Race(NamedTuple):
@@ -67,7 +73,7 @@ def scale_of(study: Any) -> Scale:
     least = float(losses.min())
     if study.subject["net"]["loss"] is None and least < size < 2 * least:
         return Scale(least - (size - least), rounding * size, first, best)
-    return Scale(0.0, size * rounding**2 + 1e-300, first, best)
+    return Scale(0.0, size * rounding**2 + TINY, first, best)
 
 
 def cost_to_reach(runs: Any, target: float, what: str) -> np.ndarray:

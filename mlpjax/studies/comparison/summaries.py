@@ -57,7 +57,7 @@ def of_comparison(study: Any) -> dict[str, Any]:
         "testable": {question: found.testable for question, found in ranks.items()},
         "budgets": [
             {"work": work, "leaders": found.leaders, "testable": found.testable}
-            | {"train_loss": {name: loss + scale.origin for name, loss in found.medians.items()}}
+            | {"train_loss": {name: scale.loss(loss) for name, loss in found.medians.items()}}
             for work, found in budgets.items()
         ],
         "notes": [*data["notes"], *study.notes, *_cautions(study)],
