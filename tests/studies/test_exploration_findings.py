@@ -76,7 +76,7 @@ def test_every_descent_from_a_saddle_is_accounted_for(study):
 
 
 def test_every_point_without_a_proof_is_accounted_for(study):
-    proved, failed = Proof(True, 0, 1e-14), Proof(False, reason="Too flat.")
+    proved, failed = Proof(True, 0, 1e-14), Proof(False, reason="Too flat.", centre=np.ones(7))
     changes = [{"proof": proved}] * 2 + [{"proof": failed}, {"nullity": 1}, {}]
     points = tuple(dataclasses.replace(study.atlas.minima[0], **change) for change in changes)
     atlas = dataclasses.replace(study.atlas, census=Census(points, {"critical": 9}))
@@ -85,6 +85,14 @@ def test_every_point_without_a_proof_is_accounted_for(study):
     assert "proves 2 of the 5 points" in text
     assert "1 cannot be proved because of a zero eigenvalue, 1 failed the test and 1 went" in text
     assert [point["reason"] for point in summary["points"]] == [None, None, "Too flat.", None, None]
+
+
+def test_a_problem_beyond_the_proofs_has_not_failed_them(study):
+    proof = mj.certify(mj.objective(np.sum), np.zeros(2))
+    point = dataclasses.replace(study.atlas.minima[0], proof=proof)
+    atlas = dataclasses.replace(study.atlas, census=Census((point,), {"critical": 9}))
+    (listed,) = dataclasses.replace(study, atlas=atlas).summary()["points"]
+    assert (listed["proof"], listed["reason"]) == ("not covered", proof.reason)
 
 
 def test_runs_that_reach_no_minimum_are_told_apart_and_their_units_named(study):

@@ -54,7 +54,7 @@ def points(summary: dict[str, Any], most: int | None = MOST_ROWS) -> Grid:
         "radius of the proof's box": lambda p: (
             exact(p["radius"], "{:.1e}".format) if p["radius"] else ""
         ),
-        "why it failed": lambda p: p["reason"] or "",
+        "why it is not proved": lambda p: p["reason"] or "",
     }
     return _first(most, summary["points"], columns)
 

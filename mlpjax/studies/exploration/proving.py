@@ -50,10 +50,13 @@ def is_isolated(point: CriticalPoint) -> bool:
 
 
 def proof_state(point: CriticalPoint) -> str:
-    """`proved`, `failed`, `singular` or `not tried`."""
-    if point.proof is not None:
-        return "proved" if point.proof.proved else "failed"
-    return "not tried" if is_isolated(point) else "singular"
+    """`proved`, `failed`, `not covered`, `singular` or `not tried`."""
+    if point.proof is None:
+        return "not tried" if is_isolated(point) else "singular"
+    if point.proof.proved:
+        return "proved"
+    # Without a centre no box was tested, since the problem itself is beyond the proofs.
+    return "not covered" if point.proof.centre is None else "failed"
 
 
 def _key(point: CriticalPoint) -> bytes:

@@ -98,12 +98,13 @@ class Exploration:
         """The results in a form that JSON can hold. Minima are numbered from 1, lowest first.
 
         `points` has every critical point, with its `proof`: `proved`, `failed`, `singular` if it
-        has a zero eigenvalue, or `not tried`. `minima` adds the `barrier` on the way to the lowest,
-        and `saddles`, for those of index 1, their `joins`, `sides` and `barriers`. `census` counts
-        the searches, estimates what is `missing`, and has the `morse_sum`. `methods` says where
-        each one's runs ended, `lowest` describes the lowest point, and `barriers` has heights
-        `before` and `after` alignment. `transition` has the losses along that chain, and its
-        `barrier`, an upper bound. `finding` and `left_out` are sentences.
+        has a zero eigenvalue, `not covered` if `certify` cannot take this problem, or `not tried`.
+        `minima` adds the `barrier` on the way to the lowest, and `saddles`, for those of index 1,
+        their `joins`, `sides` and `barriers`. `census` counts the searches, estimates what is
+        `missing`, and has the `morse_sum`. `methods` says where each one's runs ended, `lowest`
+        describes the lowest point, and `barriers` has heights `before` and `after` alignment.
+        `transition` has the losses along that chain, and its `barrier`, an upper bound. `finding`
+        and `left_out` are sentences.
         """
         estimate, verdict = self.centre.estimate, self.centre.verdict
         curvature = {
