@@ -18,7 +18,7 @@ from mlpjax.base.models import Rest, join, require_weights
 from mlpjax.base.precision import call_detached, cast_floats
 from mlpjax.base.programs import trace
 from mlpjax.base.trees import Tree, dtype_of, flat, record, size_of, static
-from mlpjax.curvature.chunks import MATRIX_TILE, default_chunk_size, sum_over_chunks
+from mlpjax.curvature.chunks import MATRIX_TILE, default_chunk_size, small_chunks, sum_over_chunks
 from mlpjax.nets.backpropagation import product
 from mlpjax.nets.mlp import MLP, forward
 from mlpjax.problem import checks
@@ -121,9 +121,12 @@ class Collocation(LeastSquares):
         return self.function.at_every_point(_slopes, params, self.rest)
 
     def gauss_newton(self, params: Tree) -> Float[Array, "P P"]:
+        in_blocks = not small_chunks.value  # the compiler skips the mirrored half by itself
+
         def term(residual: Callable, z: Array, share: Array) -> Array:
             rows = _at_points(_slopes(residual), params, z) * jnp.sqrt(2 * share)[:, None, None]
-            return _gram(jax.lax.collapse(rows, 0, 2).T)
+            rows = jax.lax.collapse(rows, 0, 2).T
+            return _gram(rows) if in_blocks else product(rows, rows.T)
 
         chunk_size = default_chunk_size(size_of(params))
         return self._with_penalty(self._sum(term, params, chunk_size, MATRIX_TILE), params)
