@@ -3,6 +3,7 @@
 | file | job |
 |---|---|
 | `program` | flattens the jaxpr; `definitions` and `elementary` write some primitives in JAX |
+| `factorisations`, `substitution` | linear algebra, also in JAX |
 | `lowering` | walks the program, with its loops and branches |
 | `rules`, `scalars` | a rule for each primitive: on `arrays`, and on their elements |
 | `nests` | the loops that compute an array, in `memory`, as LLVM's `assembly` |

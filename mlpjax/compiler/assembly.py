@@ -172,7 +172,7 @@ class Assembly:
 
     @contextlib.contextmanager
     def loop(self, stop: int | Scalar, carried: Sequence[Scalar] = ()) -> Iterator[Loop]:
-        """Count from 0 up to `stop`, which must be at least 1."""
+        """Count from 0 up to `stop`: a number of at least 1, or a register, which may hold 0."""
         if stop == 1:
             yield Loop(self.constant(0), list(carried))
             return

@@ -57,9 +57,8 @@ def substitute(
             elif not unit_diagonal:
                 row *= 1 / _window(u, i, i, 1, 1)
             if width < m:
-                row = jnp.where(
-                    left + jnp.arange(width) < fresh, _window(x, i, left, 1, width), row
-                )
+                solved = left + jnp.arange(width) < fresh
+                row = jnp.where(solved, _window(x, i, left, 1, width), row)
             return lax.dynamic_update_slice(x, row, (i, left), allow_negative_indices=False)
 
         return lax.fori_loop(first, top + height, solve_row, x)

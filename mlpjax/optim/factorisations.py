@@ -45,7 +45,7 @@ def qr(matrix: Array) -> tuple[Array, Array]:
 def shifted_cholesky(matrix: Array, shift: Array) -> Array:
     """The lower factor of B + diag(shift), or NaN if that is not positive definite."""
     shifted = matrix + jnp.diag(jnp.broadcast_to(shift, len(matrix)))
-    return jnp.linalg.cholesky(shifted.T, symmetrize_input=False)
+    return jnp.linalg.cholesky(shifted, symmetrize_input=False)
 
 
 def cholesky_solve(factor: Array, vector: Array) -> Array:

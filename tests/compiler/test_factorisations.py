@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
+from jax.scipy.linalg import solve_triangular
 
 from tests.compiler.harness import kernel_for
 
@@ -72,3 +74,32 @@ def test_eigh_and_qr(dtype, many):
     assert np.isnan(again[0][0::4]).all() and np.isnan(again[1][1::4]).all()
     for first, second in zip(found, again, strict=True):
         assert first[2::4].tobytes() == second[2::4].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("n", "columns", "many"),
+    [(11, 6, True), (35, 29, False)]
+    + [
+        pytest.param(n, columns, many, marks=pytest.mark.slow)
+        for n, columns in [(1, 1), (3, 50), (8, 4), (25, 1), (48, 48), (61, 7)]
+        for many in (True, False)
+    ],
+)
+def test_panels_that_overlap_read_only_their_triangle(n, columns, many):
+    random = np.random.default_rng(n)
+    a, b = random.normal(size=(5, n, n)), random.normal(size=(5, n, columns))
+    a = a @ a.mT + n * np.eye(n)
+    a[3, n // 2, n // 2] = -1  # not definite, which must not spoil its neighbours
+
+    def solves(a, b):
+        lower = jnp.where(np.tri(n, dtype=bool), a, np.nan)
+        forwards, backwards = (solve_triangular(lower, b, trans, lower=True) for trans in "NT")
+        return jnp.linalg.cholesky(lower, symmetrize_input=False), forwards, backwards
+
+    factors, *solutions = kernel_for(solves, [], [a, b], many).results([], [a, b])
+    np.testing.assert_array_equal(factors[3], np.tril(np.full((n, n), np.nan)))
+    for run in (0, 1, 2, 4):
+        np.testing.assert_allclose(factors[run], np.linalg.cholesky(a[run]), atol=1e-13)
+        for trans, found in zip("NT", solutions, strict=True):
+            expected = scipy.linalg.solve_triangular(a[run], b[run], trans, lower=True)
+            np.testing.assert_allclose(found[run], expected, atol=1e-14)
