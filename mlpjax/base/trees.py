@@ -15,9 +15,6 @@ from jax.custom_batching import custom_vmap
 Tree: TypeAlias = Any
 T = TypeVar("T")
 
-LONGEST_PLAIN_SUM = 20_000
-"""An array with more numbers is XLA's, which adds up its squares faster as a product."""
-
 RECORDS: dict[str, type] = {}
 """mlpjax's own records by class name, which is how files refer to them."""
 
@@ -87,13 +84,7 @@ def outline(tree: Tree) -> str:
 
 def squared_norm(tree: Tree) -> Array:
     """The sum of all squares."""
-
-    def squares(leaf: Array) -> Array:
-        if np.size(leaf) > LONGEST_PLAIN_SUM:
-            return jnp.vdot(leaf, leaf, precision="highest")
-        return jnp.sum(leaf * leaf)
-
-    return jax.tree.reduce(jnp.add, jax.tree.map(squares, tree))
+    return jax.tree.reduce(jnp.add, jax.tree.map(lambda leaf: jnp.sum(leaf * leaf), tree))
 
 
 @jax.custom_jvp

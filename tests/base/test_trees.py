@@ -39,11 +39,6 @@ def test_flat_has_the_order_of_ravel_pytree_and_an_inverse():
     assert (length, trees.size_of(TREE)) == (13, 4)
 
 
-def test_the_norm_of_a_tree_with_a_large_array():
-    tree = [np.full((3, trees.LONGEST_PLAIN_SUM), 0.5, np.float32), np.ones(2, np.float32)]
-    np.testing.assert_allclose(trees.squared_norm(tree), 0.75 * trees.LONGEST_PLAIN_SUM + 2)
-
-
 def test_the_squared_norm_has_a_gradient_at_zero():
     assert jax.jit(jax.grad(trees.squared_norm))(np.zeros(2)).tolist() == [0, 0]
 
