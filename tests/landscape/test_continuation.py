@@ -142,6 +142,27 @@ def test_a_side_branch_ends_at_a_pitchfork_that_it_meets_at_a_shallow_angle(reac
 
 
 @pytest.mark.slow
+def test_an_eigenvalue_that_only_nears_zero_is_no_event_and_hides_none():
+    def loss(w, a):
+        return jnp.sum(w**4) / 4 + ((a * a + 1e-8) * w[0] ** 2 - (a + 0.002) * w[1] ** 2) / 2
+
+    start = np.array([[0.5, 0.1]])
+    diagram = mj.continuation(lambda a: mj.objective(loss, (a,)), start, (-1, 1), censuses=1)
+    assert events(diagram) == (["branch"], [pytest.approx(-0.002)])
+    assert [point.kind for point in diagram.at(0.5)] == ["minimum", "minimum", "saddle"]
+
+
+@pytest.mark.slow
+def test_a_tiny_weight_is_not_taken_for_zero():
+    def loss(w, a):
+        return (w[0] - 1) ** 2 / 2 + 1e-7 * (w[1] - 1e-7 * (a + 2) * jnp.log(w[1]))
+
+    diagram = mj.continuation(lambda a: mj.objective(loss, (a,)), np.array([[1, 1e-7]]), (-1, 1))
+    (point,) = diagram.at(0)
+    np.testing.assert_allclose(point.params, [1, 2e-7])
+
+
+@pytest.mark.slow
 def test_a_degenerate_point_at_zero_is_listed():
     assert [(point.kind, point.params) for point in wells(1).at(0)] == [("degenerate", 0)]
 

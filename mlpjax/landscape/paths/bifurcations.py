@@ -97,10 +97,13 @@ class Diagram:
         paths = [family.z(branch.params, branch.values) for branch in self.branches]
         crossings = [_crossing(family, path, position) for path in paths if _spans(path, position)]
         surface = surface_of(_problem(family.make, value), pick(self.branches[0].params, 0))
-        # A degenerate point at zero has no scale, so Newton's method would never arrive at it.
-        starts = np.where(np.abs(crossings) > SAME_POINT, crossings, 0)
+        points = refine_rows(surface, family.weights(np.array(crossings)))
+        # A degenerate point at zero has no scale, so Newton's method never arrives at it.
+        if missed := [z for z, point in zip(crossings, points, strict=True) if not point]:
+            zeroed = np.where(np.abs(missed) > SAME_POINT, missed, 0)
+            points += refine_rows(surface, family.weights(zeroed))
         found: list[CriticalPoint] = []
-        for point in filter(None, refine_rows(surface, family.weights(starts))):
+        for point in filter(None, points):
             z = family.z(point.params, value)  # at an event, several branches give one point
             if all(family.separation(z, family.z(p.params, value)) > SAME_POINT for p in found):
                 found.append(point)

@@ -7,7 +7,8 @@ method brings it back at right angles, which works as well where the parameter t
 A determinant would miss most of a net's branch points: several eigenvalues cross zero together,
 and on a pitchfork's side branch none does. So we watch the index, and the parameter's heading.
 Where two curves meet at a shallow angle, a step can pass from one to the other and change neither.
-Only an eigenvalue shows that: it was due to cross zero within the step, and yet has kept its sign.
+An eigenvalue shows that: it was due to cross zero within the step, and yet has kept its sign while
+the curve bent along its eigenvector.
 """
 
 import dataclasses
@@ -70,6 +71,11 @@ class Node(NamedTuple):
     def tangent(self, heading: np.ndarray) -> np.ndarray:
         """The curve's direction, on the same side as the heading."""
         return _unit(self.solve(heading, 0 * self.gradient, 1))
+
+    def bends(self, turn: np.ndarray) -> bool:
+        """Whether a turn has a part along the softest eigenvector, where other curves would lie."""
+        values, vectors = np.linalg.eigh(self.jacobian[:, :-1])
+        return abs(turn[:-1] @ vectors[:, np.abs(values).argmin()]) > SETTLED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,7 +188,9 @@ def follow(family: Family, node: Node, sense: int) -> tuple[list[Node], str]:
         due = _distance_to_zero(nodes)
         # Once even a short step has slipped past a zero, no step may be able to cross it.
         if wary and due <= min(NEAR, left) and due * np.linalg.norm(tangent[:-1]) <= CORNER:
-            return [*nodes, family.evaluate(node.z + due * tangent)], "branch"
+            corner = family.evaluate(node.z + due * tangent)
+            if np.abs(corner.eigenvalues).min() <= CROSSING:
+                return [*nodes, corner], "branch"
         last = left <= step * sense * tangent[-1]
         guess = node.z + tangent * (left / abs(tangent[-1]) if last else step)
         ahead = correct(family, guess, upwards(guess) if last else tangent, STRAY * step)
@@ -191,7 +199,8 @@ def follow(family: Family, node: Node, sense: int) -> tuple[list[Node], str]:
             continue
         heading = ahead.tangent(tangent)
         turned, crossed = sense * heading[-1] < 0, ahead.index - index
-        if not (turned or crossed) and due < np.linalg.norm(ahead.z - node.z):
+        slipped = due < np.linalg.norm(ahead.z - node.z) and ahead.bends(heading - tangent)
+        if slipped and not (turned or crossed):
             step, wary = step / 2, step <= NEAR
         elif not (turned or crossed):
             node, tangent, step = ahead, heading, min(1.5 * step, LONGEST)
