@@ -1,14 +1,16 @@
 """The one file format: a NumPy `.npz` archive with a JSON header, and no pickle."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import threading
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
@@ -21,6 +23,7 @@ FORMAT_VERSION = 3
 _MIGRATIONS: dict[str, dict[int, Callable[..., Any]]] = {}
 _SIGNATURE = '{"format": "mlpjax"'.encode("utf-32-le")
 _SIGNATURE_WITHIN = 512  # bytes: the header is the first entry, and is not compressed
+_READING = threading.Lock()
 # What zipfile, NumPy and the decoder raise, depending on which bytes are wrong.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -49,6 +52,16 @@ def write_archive(path: str | os.PathLike, value: Any, *, overwrite: bool = True
         np.savez(file, allow_pickle=False, header=json.dumps(header), **arrays)
 
 
+@contextlib.contextmanager
+def arrays_in(file: BinaryIO) -> Iterator[Any]:
+    """A `.npz` file's arrays by name, for one thread at a time.
+
+    NumPy reads their headers with Python's parser, which on 3.11 can fail if two threads use it.
+    """
+    with _READING, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        yield arrays
+
+
 def is_archive(path: Path) -> bool:
     """Whether mlpjax wrote this file, even if it has since been cut short."""
     if not path.is_file():
@@ -66,7 +79,7 @@ def require_own_archive(path: Path) -> None:
 def _require_same_kind(path: Path, new: Any) -> None:
     advice = "choose another path, or give overwrite=True"
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        with path.open("rb") as file, arrays_in(file) as arrays:
             header = json.loads(arrays["header"].item())
         old, readable = header["value"], header["version"] <= FORMAT_VERSION
     except _DAMAGE:
@@ -91,7 +104,7 @@ def read_archive(path: str | os.PathLike) -> Any:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        with path.open("rb") as file, arrays_in(file) as arrays:
             header = json.loads(arrays["header"].item())
             if header["version"] > FORMAT_VERSION:
                 raise InputError(

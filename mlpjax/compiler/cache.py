@@ -13,6 +13,7 @@ import jax
 import llvmlite
 import numpy as np
 
+from mlpjax.base.archive import arrays_in
 from mlpjax.compiler.cpu import Binary
 from mlpjax.compiler.program import Block, Var
 
@@ -44,7 +45,7 @@ def read(path: Path) -> Binary | None:
         return None
     with contextlib.suppress(OSError):  # the cache may be read-only
         path.touch()
-    with np.load(io.BytesIO(archive)) as stored:
+    with arrays_in(io.BytesIO(archive)) as stored:
         code, (scratch, shared), inputs, outputs, *constants = stored.values()
     places = inputs.tolist(), outputs.tolist()
     return Binary(code.tobytes(), constants, int(scratch), *places, int(shared))

@@ -1,6 +1,9 @@
 """The file format: exact round trips, and a plain message for any file that is not one."""
 
+import gc
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax.numpy as jnp
 import numpy as np
@@ -88,3 +91,21 @@ def test_missing_foreign_and_newer_files(tmp_path):
     np.savez(path, header=json.dumps({"format": "mlpjax", "version": FORMAT_VERSION + 1}))
     with pytest.raises(InputError, match="upgrade"):
         read_archive(path)
+
+
+def test_threads_read_at_once_while_garbage_is_collected(path):
+    write_archive(path, [np.arange(3)] * 20)
+    thresholds = gc.get_threshold()
+
+    def read(depth):  # the fault needs stacks of different depths
+        return read(depth - 1) if depth else read_archive(path)
+
+    gc.callbacks.append(lambda *_: time.sleep(1e-5))  # lets other threads in, as a finaliser may
+    gc.set_threshold(20, 10**9, 10**9)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(read, list(range(8)) * 8))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    np.testing.assert_array_equal(found, np.tile(np.arange(3), (64, 20, 1)))
