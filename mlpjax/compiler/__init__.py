@@ -2,8 +2,8 @@
 
 | file | job |
 |---|---|
-| `program` | flattens the jaxpr; `definitions` and `elementary` write some primitives in JAX |
-| `factorisations`, `substitution` | linear algebra, also in JAX |
+| `flattening` | turns the jaxpr into a `program` |
+| `definitions`, `elementary`, `factorisations`, `substitution` | some primitives, written in JAX |
 | `lowering` | walks the program, with its loops and branches |
 | `rules`, `scalars` | a rule for each primitive: on `arrays`, and on their elements |
 | `nests` | the loops that compute an array, in `memory`, as LLVM's `assembly` |

@@ -12,7 +12,8 @@ from mlpjax.base.errors import choose
 from mlpjax.compiler import cache, cpu, referee
 from mlpjax.compiler.cpu_launch import Launcher, Rows
 from mlpjax.compiler.elements import Unsupported
-from mlpjax.compiler.program import Block, flatten, operations
+from mlpjax.compiler.flattening import flatten
+from mlpjax.compiler.program import Block, operations
 from mlpjax.compiler.substitution import IN_REGISTERS, IN_VECTORS, Panel
 from mlpjax.compiler.teams import PIECES
 

@@ -16,9 +16,10 @@ from mlpjax.compiler.assembly import Assembly, Scalar
 from mlpjax.compiler.definitions import traced
 from mlpjax.compiler.elementary import ELEMENTARY
 from mlpjax.compiler.elements import BOOL, INT64, Unsupported
+from mlpjax.compiler.flattening import flatten
 from mlpjax.compiler.memory import Buffer, Index
 from mlpjax.compiler.nests import Nests
-from mlpjax.compiler.program import Block, Op, Var, flatten, operations
+from mlpjax.compiler.program import Block, Op, Var, operations
 from mlpjax.compiler.randomness import threefry
 from mlpjax.compiler.teams import Team
 

@@ -14,7 +14,7 @@ from jax import lax
 
 import mlpjax as mj
 from mlpjax.compiler import Rows, cpu, cpu_launch, memory, rules
-from mlpjax.compiler.program import flatten
+from mlpjax.compiler.flattening import flatten
 from mlpjax.curvature.chunks import small_chunks, sum_over_chunks
 from tests.compiler.harness import difference, kernel_for
 from tests.compiler.test_programs import random_case

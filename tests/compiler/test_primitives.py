@@ -14,7 +14,7 @@ from jax.extend.core import jaxprs_in_params
 from jax.extend.random import threefry_2x32
 
 from mlpjax.base.trees import only_if
-from mlpjax.compiler import Unsupported, definitions, lowering, program, rules, scalars
+from mlpjax.compiler import Unsupported, definitions, flattening, lowering, program, rules, scalars
 from mlpjax.compiler.elementary import ELEMENTARY
 from tests.compiler.harness import LAYOUTS, RUNS, Bundle, Case, kernel_for
 
@@ -378,13 +378,13 @@ def test_every_rule_has_a_case(monkeypatch):
         used.update({name} & {"power_in_halves"})
         return definitions.definition_of(name, *rest)
 
-    monkeypatch.setattr(program, "definition_of", definition_of)
+    monkeypatch.setattr(flattening, "definition_of", definition_of)
     for group in GROUPS.keys() - RARE:
         jaxpr, _ = bundle(group).traced
-        flat = program.flatten(jaxpr, [False] * len(jaxpr.in_avals), sum_lanes=8)
+        flat = flattening.flatten(jaxpr, [False] * len(jaxpr.in_avals), sum_lanes=8)
         used |= {*primitives_in(jaxpr.jaxpr), *(op.name for op in program.operations(flat))}
     tables = (rules.RULES, scalars.ELEMENTWISE, lowering.ON_ELEMENTS, definitions.DEFINITIONS)
-    unused = set().union(*tables, program.CALLS, program.IDENTITIES) - used
+    unused = set().union(*tables, flattening.CALLS, flattening.IDENTITIES) - used
     assert unused <= {"closed_call", "eval_jaxpr", "one_minus_square"}  # not every jax makes these
 
 
