@@ -112,7 +112,9 @@ def run_keys(keys: Any, seed: int, runs: int) -> np.ndarray:
 def count_runs(many: Tree) -> int:
     """The length of a population's leading axis."""
     lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(split(model_of(many)))}
-    if len(lengths) != 1 or lengths & {(), (0,)}:
+    if lengths == {(0,)}:
+        raise InputError("This population has no runs: its leading axis is empty.")
+    if len(lengths) != 1 or () in lengths:
         raise InputError(
             "Every array of a population needs the same leading axis of runs, "
             "as from init(key, net, runs=...)."

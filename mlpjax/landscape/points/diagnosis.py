@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from mlpjax.base.errors import InputError
-from mlpjax.base.models import pick, split, weights_of
+from mlpjax.base.models import pick, split
 from mlpjax.base.precision import computing_in, float_type
 from mlpjax.base.trees import Tree, is_key, take
 from mlpjax.engine import Run
@@ -50,8 +50,6 @@ def diagnose(problem: Problem | list[Problem], params: Tree, *, dtype: Any = "fl
     """
     dtype, many = float_type(dtype), _is_population(problem, params)
     params = params.params if isinstance(params, Run) else params
-    if many and {np.shape(leaf)[:1] for leaf in jax.tree.leaves(weights_of(params))} == {(0,)}:
-        raise InputError("This population has no runs, so there is nothing to diagnose.")
     if not many:
         with computing_in(dtype):
             problem, params, _ = on_weights(problem, params, dtype)  # type: ignore[arg-type]
