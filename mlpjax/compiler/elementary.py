@@ -115,8 +115,8 @@ def logistic(x: Array) -> Array:
 
 
 # A minimax fit of tanh(x) / x in x² for |x| < 9.1, by Lawson's reweighted least squares, as a
-# constant and a proper fraction, which takes the fewest products. Its relative error is 2.4e-8
-# before rounding. It then rises through 1, and is 13 ulps above that at 10.
+# constant and a proper fraction, which takes the fewest products. Its numbers are rounded so that
+# tanh x = x near 0, and its relative error is 6e-8. It rises through 1, to 13 ulps above at 10.
 _TANH_CONSTANT = 0.017126283
 _TANH_NUMERATOR = (1271107.2, 162659.31, 3942.3418, 19.29447)
 _TANH_DENOMINATOR = (1293255.9, 604090.25, 33444.734, 423.98273, 1.0)
