@@ -40,14 +40,14 @@ class Map(NamedTuple):
 class Reduce(NamedTuple):
     """A formula with further axes of the lengths `over`, along which its elements are combined.
 
-    With a `count`, there is one such axis, and only so many of its elements are taken.
+    With a `limit`, there is one such axis, and only so many of its elements are taken.
     """
 
     combine: Callable[..., Scalar]
     identity: Scalar
     operand: Formula
     over: tuple[int, ...]
-    count: Scalar | None = None  # type: ignore[assignment]
+    limit: Scalar | None = None
 
 
 class Array(NamedTuple):

@@ -132,7 +132,7 @@ class TeamNests(Nests):
     def _reduce(self, formula: Reduce, tile: Tile) -> list[Scalar]:
         """A single number that all the threads need is found by each warp, a part in each lane."""
         code, length = self.code, math.prod(formula.over)
-        if self.apart or formula.count or length < SHORTEST_SHARED_SUM or len(tile.points) > 1:
+        if self.apart or formula.limit or length < SHORTEST_SHARED_SUM or len(tile.points) > 1:
             return super()._reduce(formula, tile)
         total = self.memory.allocate(formula.identity.dtype, 1, False)
         self.memory.store(total, Index(), formula.identity)

@@ -191,7 +191,7 @@ class Nests:
     def _reduce(self, formula: Reduce, tile: Tile) -> list[Scalar]:
         code, operand = self.code, formula.operand
         last = len(tile.corner) + len(formula.over) - 1
-        is_free = not (tile.is_spread or formula.count)
+        is_free = not (tile.is_spread or formula.limit)
         spread = is_free and self._suits_lanes(operand, formula.over, last)
         wide = spread or tile.is_spread or arrays.is_varying(operand)
         lengths, is_nested = self._in_vectors(formula.over, spread), arrays.has_reduce(operand)
@@ -236,8 +236,8 @@ class Nests:
             return totals
 
         totals = zeros = [code.widen(formula.identity, wide)] * len(tile.points)
-        if formula.count:
-            with code.loop(formula.count, totals) as loop:
+        if formula.limit:
+            with code.loop(formula.limit, totals) as loop:
                 loop.carried = include(loop.carried, [Index.of(loop.index)])
             totals = loop.carried
         elif not is_nested and math.prod(lengths) * cost <= 2 * self.unrolled:

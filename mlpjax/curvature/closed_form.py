@@ -123,9 +123,8 @@ def _triple_sum(*factors: Array) -> Array:
     order = sorted(range(3), key=lambda i: len(rows[i]))
     small, middle, large = (rows[i] for i in order)
     pairs = (small[:, None] * middle[None]).reshape(-1, small.shape[1])
-    total = jnp.inner(pairs, large, precision="highest").reshape(
-        len(small), len(middle), len(large)
-    )
+    total = jnp.inner(pairs, large, precision="highest")
+    total = total.reshape(len(small), len(middle), len(large))
     return total.transpose(np.argsort(order)).reshape(sum((f.shape[:-1] for f in factors), ()))
 
 

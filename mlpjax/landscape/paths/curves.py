@@ -199,17 +199,16 @@ def follow(family: Family, node: Node, sense: int) -> tuple[list[Node], str]:
             continue
         heading = ahead.tangent(tangent)
         turned, crossed = sense * heading[-1] < 0, ahead.index - index
-        slipped = due < np.linalg.norm(ahead.z - node.z) and ahead.bends(heading - tangent)
-        if slipped and not (turned or crossed):
-            step, wary = step / 2, step <= NEAR
-        elif not (turned or crossed):
-            node, tangent, step = ahead, heading, min(1.5 * step, LONGEST)
-            nodes.append(node)
-        elif step > NEAR:
-            step /= 2
-        else:
+        if (turned or crossed) and step <= NEAR:
             nodes.append(_event(family, node, ahead))
             return nodes, "fold" if turned and abs(crossed) == 1 else "branch"
+        if turned or crossed:
+            step /= 2
+        elif due < np.linalg.norm(ahead.z - node.z) and ahead.bends(heading - tangent):
+            step, wary = step / 2, step <= NEAR
+        else:
+            node, tangent, step = ahead, heading, min(1.5 * step, LONGEST)
+            nodes.append(node)
     return nodes, "lost"
 
 

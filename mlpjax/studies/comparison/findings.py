@@ -26,8 +26,9 @@ def of_comparison(
     if not losses.leaders:
         return ["Every method diverged in at least half of its runs, so none can be ranked."]
     best, deciding = losses.leaders[0], ranks.get("metric", losses)
-    lowest = [*_families(summary, deciding), *_lowest(summary, deciding)]
-    if not deciding.leaders:
+    if deciding.leaders:
+        lowest = [*_families(summary, deciding), *_lowest(summary, deciding)]
+    else:
         lowest = [
             f"For every method, at least half of the runs have no finite {summary['ranked_name']}, "
             "so none can be ranked by it."
